@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -157,6 +157,7 @@ def code_runs(
     return "no"
 
 
+@lru_cache(maxsize=4096)
 def _target_runs(target: str, sm: int, cuda: str | None, *, is_ptx: bool) -> bool:
     match = _TARGET.fullmatch(target)
     if not match:

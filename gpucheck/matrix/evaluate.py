@@ -81,7 +81,7 @@ class Evaluator:
         if dtype is None and any(rule.dtypes for rule in path.rules):
             return self._best_dtype(path_id, path)
 
-        own, rule = apply_rules(path_id, path.rules, Facts.of(self.snapshot, owner, dtype), owner)
+        own, rule = apply_rules(path_id, Facts.of(self.snapshot, owner, dtype))
         bases = [*path.builds_on, *(rule.builds_on if rule else ())]
         if dtype == "bf16" and owner.package:
             bases.append("dtype.bf16")
@@ -192,14 +192,9 @@ class Evaluator:
             return Evaluator(
                 replace(self.snapshot, packages=packages), self.runs, assumed=self._assumed | {package}
             )
-        # Triton comes with torch, so the torch that is assumed decides which one is tried first.
-        chooser = self.with_a_torch() if package == "triton" else self
         users = self._bases_that_torch_must_suit() if package == "torch" else []
-        versions = installs.candidates(chooser.snapshot, package)
-        if package not in ("torch", "triton") and self._no_torch_runs():
-            versions = versions[:1]  # none can run, and each would search the wheels again
         flawed = []
-        for version in versions:
+        for version in self._releases_to_try(package):
             after = self._keeping_named_packages(self.with_release(package, version))
             objections = (after._objections([owner.base] if owner.base else []), after._objections(users))
             if objections == (0, 0):
@@ -207,8 +202,14 @@ class Evaluator:
             flawed.append((objections, after))
         return min(flawed, key=lambda each: each[0])[1] if flawed else None
 
-    def _no_torch_runs(self) -> bool:
-        return self._lacks("torch") and self._verdict("torch.cuda").status == "unsupported"
+    def _releases_to_try(self, package: str) -> list[str]:
+        if package == "torch":
+            return installs.torches_with_code(self.snapshot)
+        if package == "triton":  # it comes with torch, so the torch that is assumed decides which is first
+            return installs.candidates(self.with_a_torch().snapshot, package)
+        versions = installs.candidates(self.snapshot, package)
+        no_torch_runs = self._lacks("torch") and self._verdict("torch.cuda").status == "unsupported"
+        return versions[:1] if no_torch_runs else versions  # each would search the wheels again, in vain
 
     def _bases_that_torch_must_suit(self) -> list[str]:
         """On a described machine torch is "a compatible one": it suits each named library that any can."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from msgspec.structs import replace
 
 from gpucheck.matrix import cuda, ptxas, wheels
@@ -10,6 +12,7 @@ from gpucheck.matrix.ranges import release
 from gpucheck.snapshot import Package, Snapshot
 
 
+@lru_cache(maxsize=256)
 def library_for(package: str) -> Library | None:
     """The library that a distribution name or one of its aliases belongs to."""
     # Most files are named after their package, which spares loading the others.
@@ -43,6 +46,23 @@ def _installable(snapshot: Snapshot, package: str) -> list[str]:
     return [entry.version for entry in reversed(listed) if _suits_python(snapshot, entry)]
 
 
+def torches_with_code(snapshot: Snapshot) -> list[str]:
+    """The candidates for torch, less the wheels that lack the GPU, unless all of them do."""
+    versions, platform = candidates(snapshot, "torch"), wheels.platform_of(snapshot)
+    return [version for version in versions if not _lacks_code(version, platform, snapshot.sm)] or versions
+
+
+@lru_cache(maxsize=4096)
+def _lacks_code(version: str, platform: str, sm: int | None) -> bool:
+    number, _, variant = version.partition("+")
+    series = wheels.releases().get(number)
+    targets = series and series.builds.get(platform, {}).get(variant)
+    if not targets or sm is None:
+        return False
+    build = wheels.Wheel(variant, targets).build
+    return cuda.code_runs(build.cubins or (), build.ptx or (), sm, cuda=build.cuda) == "no"
+
+
 def _suits_python(snapshot: Snapshot, entry: Release) -> bool:
     """A release installs only where the torch that it pins does."""
     torch = wheels.known_release(entry.pins.get("torch", ""))
@@ -58,6 +78,7 @@ def _contradicts(snapshot: Snapshot, package: str, version: str) -> bool:
     )
 
 
+@lru_cache(maxsize=1024)
 def pins_of(package: str, version: str) -> dict[str, str]:
     """The exact versions that go with a release."""
     if package == "torch":

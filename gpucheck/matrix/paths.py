@@ -85,6 +85,7 @@ def library(name: str) -> Library:
     return load(f"paths/{name}", Library)
 
 
+@cache
 def library_of(path_id: str) -> Library:
     return library(find_path(path_id).library or path_id.partition(".")[0])
 
@@ -95,6 +96,7 @@ def path_ids(prefix: str = "") -> list[str]:
     return [path_id for path_id in ids if path_id.startswith(prefix)]
 
 
+@cache
 def find_path(path_id: str) -> Path:
     name, _, short = path_id.partition(".")
     if name in library_names() and short in library(name).paths:

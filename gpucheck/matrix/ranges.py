@@ -101,6 +101,7 @@ def _compare(version: str, sign: str, limit: str) -> bool | None:
     return None if parts and parts["pre"] else sign != "<"
 
 
+@lru_cache(maxsize=1024)
 def describe_versions(*ranges: str) -> str:
     """The union of some ranges in words: "2.2 up to but not 2.5, or 2.7 or newer"."""
     spans = []

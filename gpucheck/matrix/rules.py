@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from gpucheck.matrix import gpus
-from gpucheck.matrix.paths import Library, Rule
+from gpucheck.matrix.paths import Library, Rule, find_path, library_of
 from gpucheck.matrix.ranges import (
     bounds,
     describe_sms,
@@ -128,12 +128,15 @@ class _Fit(NamedTuple):
 
 
 def _fit(rule: Rule, facts: Facts) -> _Fit:
-    answers = [(each, each.met(rule, facts)) for each in _CONDITIONS if each.applies(rule)]
-    return _Fit(
-        rule,
-        tuple(each for each, met in answers if met is False),
-        tuple(each for each, met in answers if met is None),
-    )
+    unmet: tuple[Condition, ...] = ()
+    undecided: tuple[Condition, ...] = ()
+    for condition in _CONDITIONS:
+        met = not condition.applies(rule) or condition.met(rule, facts)
+        if met is None:
+            undecided += (condition,)
+        elif not met:
+            unmet += (condition,)
+    return _Fit(rule, unmet, undecided)
 
 
 def _against(condition: Condition, rules: Sequence[Rule], facts: Facts) -> str:
@@ -146,11 +149,10 @@ def open_statuses(rules: Sequence[Rule], facts: Facts) -> set[Status]:
     return {rule.status for rule in rules if not _fit(rule, facts).unmet}
 
 
-def apply_rules(
-    path_id: str, rules: Sequence[Rule], facts: Facts, library: Library
-) -> tuple[Verdict, Rule | None]:
+@lru_cache(maxsize=4096)  # a search through releases asks about the same bases again and again
+def apply_rules(path_id: str, facts: Facts) -> tuple[Verdict, Rule | None]:
     """The verdict of a path's own rules, and the rule that gave it, if one did."""
-    sm = facts.gpu.sm
+    rules, library, sm = find_path(path_id).rules, library_of(path_id), facts.gpu.sm
     if sm and not gpus.generation_of(sm) and any(_SM.applies(rule) for rule in rules):
         reason = f"the matrix has never heard of sm_{sm}, and a newer GPU need not keep older features"
         return Verdict(path=path_id, status="unknown", reasons=(reason,)), None

@@ -59,7 +59,7 @@ def test_a_rule_is_confirmed_only_by_a_report():
     for snapshot, path_id, _ in (each for report in REPORTS for each in observations(report)):
         owner = library_of(path_id)
         for dtype in DTYPES:
-            _, rule = apply_rules(path_id, find_path(path_id).rules, Facts.of(snapshot, owner, dtype), owner)
+            _, rule = apply_rules(path_id, Facts.of(snapshot, owner, dtype))
             backed.add((path_id, id(rule), snapshot.sm))
     claimed = {
         (each, id(rule), sm) for each in path_ids() for rule in find_path(each).rules for sm in rule.confirmed
