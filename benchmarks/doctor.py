@@ -15,7 +15,15 @@ import tempfile
 import time
 from pathlib import Path
 
+SAVED_REPORT = "tests/reports/h100-torch-2.11.json"
 FLOOR = "import torch; torch.cuda.is_available() and torch.ones(8, device='cuda').add(1).sum().item()"
+# No doctor can vouch for a driver without starting it.
+CUINIT = """
+import contextlib, ctypes, os
+with contextlib.suppress(OSError):
+    ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuInit(0)
+os._exit(0)
+"""
 COMMANDS = {
     "doctor --quick": "doctor --quick",
     "doctor --quick --json": "doctor --quick --json",
@@ -24,8 +32,12 @@ COMMANDS = {
     "can, described": "can torch.fp8-rowwise --gpu 4090",
     "can, described and refused": "can torchao.int4-weight-only --gpu T4",
     "doctor, described": "doctor --gpu V100",
+    "doctor, impossible driver": "doctor --gpu 5090 --driver 470",
+    "doctor, saved report": f"doctor --from {SAVED_REPORT}",
     "matrix": "matrix",
+    "matrix, one GPU": "matrix --gpu L4",
     "scan": "scan --gpu T4",
+    "recommend, this machine": "recommend --model 70B --task serve",
     "recommend, described": "recommend --gpu T4 --model 8B",
 }
 CROWDED = {"doctor --quick, 1,000 packages": "doctor --quick", "scan, 1,000 packages": "scan --gpu T4"}
@@ -57,6 +69,7 @@ def main() -> None:
     rounds = parser.parse_args().rounds
 
     programs = {"floor": ["-c", FLOOR], "import torch": ["-c", "import torch"]}
+    programs |= {"Python alone": ["-c", "pass"], "Python and cuInit alone": ["-c", CUINIT]}
     programs |= {name: ["-m", "gpucheck", *command.split()] for name, command in (COMMANDS | CROWDED).items()}
     with tempfile.TemporaryDirectory() as site:
         add_packages(Path(site), 1000)

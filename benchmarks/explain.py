@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ERROR = "RuntimeError: CUDA error: no kernel image is available for execution on the device\n"
+UNFAMILIAR_ERROR = "RuntimeError: the warp-level sorter gave up on this card's architecture\n"
 ENVIRONMENT = "PyTorch version: 2.6.0+cu124\nGPU 0: NVIDIA GeForce RTX 5090\nNvidia driver version: 570.86\n"
 FRAME = '  File "/env/site-packages/torch/nn/modules/module.py", line 1751, in _call_impl\n    return f(x)\n'
 EXPLAIN = [sys.executable, "-m", "gpucheck", "explain"]
@@ -61,10 +62,16 @@ def write_log(path: Path, line: Callable[[int], str], megabytes: int) -> None:
 def usual_log(folder: Path) -> None:
     path = folder / "usual.log"
     path.write_text(ENVIRONMENT + "".join(map(training_line, range(100))) + FRAME * 40 + ERROR, "utf-8")
+    longer = folder / "longer.log"
+    longer.write_text(ENVIRONMENT + "".join(map(training_line, range(1000))) + FRAME * 400 + ERROR, "utf-8")
+    unfamiliar = folder / "unfamiliar.log"
+    unfamiliar.write_text(path.read_text("utf-8").replace(ERROR, UNFAMILIAR_ERROR), "utf-8")
     commands = {
         "import torch": [sys.executable, "-c", "import torch"],
         "explain": [*EXPLAIN, str(path)],
         "explain --json": [*EXPLAIN, str(path), "--json"],
+        "ten times the log": [*EXPLAIN, str(longer)],
+        "an unfamiliar message": [*EXPLAIN, str(unfamiliar)],
     }
     rounds = [{name: run(command)[0] for name, command in commands.items()} for _ in range(7)]
     cpu = {name: statistics.median(costs[name].cpu for costs in rounds) for name in commands}
