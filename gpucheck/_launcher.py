@@ -23,6 +23,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_EXTENDED_LIMITS, _KILL_ON_JOB_CLOSE = 9, 0x2000  # from winnt.h
+
 
 class Channel:
     """The child's line to its parent. Whatever libraries print goes to standard error instead."""
@@ -54,6 +56,22 @@ class Channel:
         os._exit(1)
 
 
+if sys.platform == "win32":
+
+    def _tie_descendants_to_this_process() -> None:
+        """Windows can't kill a process group, but it ends a job once our handle to it is closed."""
+        try:
+            from ctypes import WinDLL, c_uint32, c_void_p, sizeof
+        except ImportError:  # a Python this broken must still be examined
+            return
+        kernel32 = WinDLL("kernel32")
+        job, this_process = c_void_p(kernel32.CreateJobObjectW(None, None)), c_void_p(-1)
+        limits = (c_uint32 * 36)()  # a JOBOBJECT_EXTENDED_LIMIT_INFORMATION, whose fifth word is the flags
+        limits[4] = _KILL_ON_JOB_CLOSE
+        kernel32.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, sizeof(limits))
+        kernel32.AssignProcessToJobObject(job, this_process)
+
+
 def _load_gpucheck() -> None:
     folder = os.path.dirname(__file__)  # noqa: PTH120 - pathlib is slow to import
     package = type(sys)("gpucheck")
@@ -63,6 +81,8 @@ def _load_gpucheck() -> None:
 
 
 def _run(module: str, arguments: str) -> None:
+    if sys.platform == "win32":
+        _tie_descendants_to_this_process()
     channel = Channel()
     _load_gpucheck()
     importlib.import_module(module).main(channel, json.loads(arguments))

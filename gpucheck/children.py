@@ -49,6 +49,8 @@ class Child:
             stderr=subprocess.PIPE,
             env={**os.environ, **extra_variables.get({})},
             start_new_session=True,  # so that its own children, such as compilers, can be killed with it
+            # Windows ignores that option, and would pass the console's Ctrl+C on to the child.
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         atexit.register(self.stop)
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -103,7 +105,7 @@ class Child:
         self._stopped.set()
         with contextlib.suppress(OSError):
             if sys.platform == "win32":
-                self._process.kill()
+                self._process.kill()  # its own children end with it: see `_launcher.py`
             else:
                 os.killpg(self._process.pid, signal.SIGKILL)
         assert self._process.stdin
