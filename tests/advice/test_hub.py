@@ -1,8 +1,10 @@
 """Hub models, through the real client and a stand-in for the Hub on the loopback interface."""
 
+import contextlib
 import json
 import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -17,12 +19,18 @@ FILES = {
     "model.safetensors": header({"model.layers.0.mlp.up_proj.weight": ("BF16", [2**15, 2**15])}),
     "modeling.py": b"raise SystemExit",
 }
+SHARDS = {f"model.layers.{layer}.mlp.up_proj.weight": f"model-{layer}.safetensors" for layer in range(20)}
+SHARDED = {
+    "config.json": FILES["config.json"],
+    "model.safetensors.index.json": json.dumps({"weight_map": SHARDS}).encode(),
+} | {shard: header({tensor: ("BF16", [2**13, 2**13])}) for tensor, shard in SHARDS.items()}
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.command, self.path.rpartition("/")[2], self.headers["Range"]))
-        name, content = self.path.split("/")[2], FILES.get(self.path.rpartition("/")[2])
+        name, file = self.path.split("/")[2], self.path.rpartition("/")[2]
+        content = (SHARDED if name == "sharded" else FILES).get(file)
         refusals = {"gated": (403, "GatedRepo"), "missing": (404, "RepoNotFound")}
         status, code = refusals.get(name, (200, "") if content else (404, "EntryNotFound"))
         body = content if status == 200 else b""
@@ -31,8 +39,17 @@ class Hub(BaseHTTPRequestHandler):
         for key, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(key, value)
         self.end_headers()
-        if self.command == "GET":
+        if self.command == "GET" and file == self.server.trickles:
+            self.trickle(body)
+        elif self.command == "GET":
             self.wfile.write(body)
+
+    def trickle(self, body):
+        """Too slowly to end, too fast for a socket's timeout."""
+        with contextlib.suppress(OSError):
+            for byte in body:
+                self.wfile.write(bytes([byte]))
+                time.sleep(0.5)
 
     do_HEAD = do_GET
 
@@ -43,7 +60,7 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.requests = []
+        server.requests, server.trickles = [], None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -80,6 +97,19 @@ def test_a_refusal_names_its_cause(hub, tmp_path, model, variables, cause):
     assert cause in result.stderr.replace(model, "")
     assert "--model 8B" in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+def test_every_shard_is_counted(hub, tmp_path):
+    advice = json.loads(ask("acme/sharded", hub.server_port, tmp_path).stdout)
+    assert advice["memory"]["parts"]["Weights"] == len(SHARDS) * 2**27
+
+
+@pytest.mark.parametrize(("file", "code"), [("model-11.safetensors", 0), ("config.json", 2)])
+def test_an_answer_that_never_ends_is_given_up(hub, tmp_path, file, code):
+    hub.trickles = file
+    result = ask("acme/sharded", hub.server_port, tmp_path, HF_HUB_DOWNLOAD_TIMEOUT="1")
+    assert result.returncode == code
+    assert "the Hub gave no whole answer in 3 s" in (result.stderr if code else result.stdout)
 
 
 def test_an_unreachable_hub(tmp_path):

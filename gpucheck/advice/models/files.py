@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+import msgspec
 from msgspec.structs import replace
 
 from gpucheck.advice.dtypes import TORCH_NAMES
@@ -21,6 +22,7 @@ from gpucheck.errors import InputError
 
 LARGEST_JSON = 100 * 2**20  # safetensors' own limit for a header
 SIZE_HINT = "Its size alone, as in --model 8B, also gives an answer."
+SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _CAUSAL_ENDINGS = ("ForCausalLM", "LMHeadModel")
 
 
@@ -49,6 +51,13 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path.name} holds a JSON {type(content).__name__}, not an object.")
     return content
+
+
+def shards_in(index: Path) -> set[str]:
+    try:
+        return set(msgspec.convert(read_json(index).get("weight_map"), dict[str, str]).values())
+    except (InputError, msgspec.ValidationError):
+        raise NoHeaders(f"{INDEX} is unreadable") from None
 
 
 def _number(text: str) -> float:

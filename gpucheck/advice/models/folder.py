@@ -6,11 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from gpucheck.advice.models.files import LARGEST_JSON, NoHeaders, read_json
+from gpucheck.advice.models.files import INDEX, LARGEST_JSON, SINGLE, NoHeaders, shards_in
 from gpucheck.advice.models.tensors import Tensor
-from gpucheck.errors import InputError
-
-_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
 class Folder:
@@ -29,14 +26,10 @@ class Folder:
 
     def _shards(self) -> list[str]:
         """A folder may hold the same weights twice, as with Mistral's consolidated.safetensors."""
-        if self.path_of(_SINGLE):
-            return [_SINGLE]
-        if index := self.path_of(_INDEX):
-            try:
-                weight_map = msgspec.convert(read_json(index).get("weight_map"), dict[str, str])
-            except (InputError, msgspec.ValidationError):
-                raise NoHeaders(f"{_INDEX} is unreadable") from None
-            names = set(weight_map.values())
+        if self.path_of(SINGLE):
+            return [SINGLE]
+        if index := self.path_of(INDEX):
+            names = shards_in(index)
         else:
             names = {path.name for path in self._path.glob("*.safetensors")} - {"adapter_model.safetensors"}
             names = {name for name in names if name.startswith("model-")} or names

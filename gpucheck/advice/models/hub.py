@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from gpucheck.advice.models.files import SIZE_HINT, NoHeaders
+from gpucheck.advice.models.deadline import TooSlow, map_in_time
+from gpucheck.advice.models.files import INDEX, SINGLE, SIZE_HINT, NoHeaders, shards_in
 from gpucheck.advice.models.tensors import Tensor
 from gpucheck.errors import InputError
 
@@ -18,6 +22,9 @@ except ImportError:
         f"There is no such folder, and reading the Hub needs `pip install huggingface_hub`. {SIZE_HINT}"
     ) from None
 
+_Answer = TypeVar("_Answer")
+_PATIENCE = 3 * huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT  # a file takes a few requests
+
 
 class HubModel:
     def __init__(self, name: str) -> None:
@@ -25,14 +32,15 @@ class HubModel:
         # Its warnings and progress bars would bury our one line.
         huggingface_hub.logging.set_verbosity(logging.ERROR)
         disable_progress_bars()
-        self._refusal = _refusal(name)
+        self._refusal: str | None = None
+        try:
+            self._has("config.json")  # asks once, where a download would retry for half a minute
+        except Exception as error:  # each release raises its own HTTP client's errors
+            self._refusal = _cause(error)
 
     def path_of(self, name: str) -> Path | None:
-        """If the Hub refuses, an earlier download may still be in the cache."""
         try:
-            return Path(
-                huggingface_hub.hf_hub_download(self.source, name, local_files_only=bool(self._refusal))
-            )
+            return self._download(name)
         except Exception as error:
             is_absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(
                 error, errors.LocalEntryNotFoundError
@@ -46,31 +54,52 @@ class HubModel:
     def tensors(self) -> dict[str, Tensor]:
         if self._refusal:
             raise NoHeaders(self._refusal)
+        # Not get_safetensors_metadata, whose threads would keep Python from exiting while one is stuck.
+        read_header = partial(huggingface_hub.parse_safetensors_file_metadata, self.source)
         try:
-            files = huggingface_hub.get_safetensors_metadata(self.source).files_metadata.values()
-        except errors.NotASafetensorsRepoError:
-            raise NoHeaders("there are no safetensors files") from None
+            headers = self._in_time(read_header, self._shards())
+        except NoHeaders:
+            raise
         except Exception as error:
             raise NoHeaders(_cause(error)) from None
         return {
             name: Tensor(tensor.dtype, tuple(tensor.shape), tensor.data_offsets)
-            for file in files
-            for name, tensor in file.tensors.items()
+            for header in headers
+            for name, tensor in header.tensors.items()
         }
 
+    def _shards(self) -> list[str]:
+        if self._has(SINGLE):
+            return [SINGLE]
+        if self._has(INDEX):
+            return sorted(shards_in(self._download(INDEX)))
+        raise NoHeaders("there are no safetensors files")
 
-def _refusal(model: str) -> str | None:
-    """Asks once. A download would retry for half a minute before it gave up."""
-    try:
-        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(model, "config.json"))
-    except errors.EntryNotFoundError:
-        return None
-    except Exception as error:  # each release raises its own HTTP client's errors
-        return _cause(error)
-    return None
+    def _has(self, name: str) -> bool:
+        url = huggingface_hub.hf_hub_url(self.source, name)
+        try:
+            self._in_time(huggingface_hub.get_hf_file_metadata, [url])
+        except errors.EntryNotFoundError:
+            return False
+        return True
+
+    def _download(self, name: str) -> Path:
+        """If the Hub refuses, an earlier download may still be in the cache."""
+        download = partial(huggingface_hub.hf_hub_download, self.source, local_files_only=bool(self._refusal))
+        return Path(self._in_time(download, [name])[0])
+
+    def _in_time(self, ask: Callable[[str], _Answer], files: Sequence[str]) -> list[_Answer]:
+        """The client's timeouts are no bound: old releases set none on headers, and each byte resets one."""
+        try:
+            return map_in_time(ask, files, _PATIENCE)
+        except TooSlow as error:
+            self._refusal = _cause(error)
+            raise
 
 
 def _cause(error: BaseException) -> str:
+    if isinstance(error, TooSlow):
+        return f"the Hub gave no whole answer in {_PATIENCE} s"
     if isinstance(error, errors.GatedRepoError):
         return "it is gated, so accept its terms on the Hub and set HF_TOKEN or run `hf auth login`"
     if isinstance(error, errors.RepositoryNotFoundError):
