@@ -15,8 +15,9 @@ from gpucheck.results import Dtype, Finding, Fix, Verdict
 from gpucheck.snapshot import Snapshot
 
 _PIP = re.compile(r"(?:(?:\S|\\ )+ -m )?pip (?=(?:un)?install )")
-_EXPORT = re.compile(r"export (\w+=[^\s$\"']*)")
-_UNSET = re.compile(r"(?:unset |Remove-Item Env:)(\w+)")
+_EXPORT = re.compile(r"export (\w+)=([^\s$\"']*)")
+_POWERSHELL_EXPORT = re.compile(r'\$env:(\w+) = "([^\s$"]*)"')
+_UNSET = re.compile(r"(?:unset |Remove-Item Env:)([\w.]+)(?:  # .*)?")
 _FOR_A_CELL = ("%", "!", "import ")
 
 _shown: tuple[Report, int] | None = None  # the report that `show` last displayed, and in which cell
@@ -115,8 +116,8 @@ def cell_command(command: str) -> str:
 def _cell_line(step: str) -> str:
     if pip := _PIP.match(step):
         return "%pip " + re.sub(r"^uninstall (?!-y)", "uninstall -y ", step[pip.end() :])
-    if export := _EXPORT.fullmatch(step):
-        return f"%env {export[1]}"
+    if export := _EXPORT.fullmatch(step) or _POWERSHELL_EXPORT.fullmatch(step):
+        return f"%env {export[1]}={export[2]}"
     if unset := _UNSET.fullmatch(step):
         return f"import os; del os.environ[{unset[1]!r}]"
     # A shell's own variables would not outlast a `!` line: they must be set before the kernel starts.

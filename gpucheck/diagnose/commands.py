@@ -28,6 +28,11 @@ def _python(snapshot: Snapshot) -> str | None:
     return executable if _WINDOWS_PYTHON.fullmatch(executable) else None
 
 
+def unnamed_python(snapshot: Snapshot) -> str | None:
+    """The examined Python, if no command can name it: cmd and PowerShell quote and expand differently."""
+    return None if in_notebook_service(snapshot) or _python(snapshot) else snapshot.python.executable
+
+
 def pip_install(snapshot: Snapshot, requirements: Sequence[str], flags: Iterable[str] = ()) -> str | None:
     """None unless every requirement is a plain name with a version or a range."""
     if not all(map(_REQUIREMENT.fullmatch, requirements)):
@@ -64,8 +69,9 @@ def export(snapshot: Snapshot, variable: str, path: str) -> str | None:
 
 
 def unset(snapshot: Snapshot, variable: str) -> str | None:
-    if not re.fullmatch(r"\w+", variable, re.ASCII):
+    on_windows = snapshot.host.os == "windows"
+    if not re.fullmatch(r"[\w.]+" if on_windows else r"\w+", variable, re.ASCII):
         return None
     if in_notebook_service(snapshot):
         return f"import os; del os.environ[{variable!r}]"
-    return f"Remove-Item Env:{variable}" if snapshot.host.os == "windows" else f"unset {variable}"
+    return f"Remove-Item Env:{variable}  # in cmd: set {variable}=" if on_windows else f"unset {variable}"

@@ -40,6 +40,8 @@ def install_fix(snapshot: Snapshot, packages: Mapping[str, str | None], text: st
         steps.append(commands.pip_install(snapshot, requirements, flags))
     if torch and (stranded := _built_for_the_old_torch(snapshot, torch, but=packages)):
         advice.append(f"{listed(stranded)} will then need a release for that torch.")
+    if steps and (python := commands.unnamed_python(snapshot)):
+        advice.append(f"It must go into the Python at {python}.")
     if steps and commands.in_notebook_service(snapshot):
         advice.append("Then restart the session.")
     return Fix(" ".join(advice), commands.in_sequence(snapshot, steps))

@@ -77,7 +77,7 @@ def _newer_torches(snapshot: Snapshot) -> Iterator[str]:
 
 def _other_ptxas_fix(snapshot: Snapshot, bundled: Ptxas) -> Fix | None:
     """The assembler of the installed toolkit, or of the driver's CUDA, may do where Triton's own doesn't."""
-    nvcc, variable = snapshot.toolchain.nvcc, ptxas.override_variable(bundled)
+    nvcc, variable = snapshot.toolchain.nvcc, ptxas.override_variable(snapshot, bundled)
 
     def works(cuda: str | None) -> bool:
         tools = (Ptxas(name=bundled.name, cuda=cuda, override=variable),)

@@ -159,7 +159,8 @@ def _with_torch(snapshot: Snapshot, version: str) -> Snapshot:
 
 def _with_bundled_ptxas(snapshot: Snapshot, version: str) -> Snapshot:
     """A new Triton brings its own assemblers, but a variable that overrides one stays set."""
-    overridden = {tool.name: tool for tool in snapshot.toolchain.triton_ptxas if tool.override}
+    named = (tool for tool in snapshot.toolchain.triton_ptxas if tool.override)
+    overridden = {tool.name: tool for tool in named if ptxas.is_in_effect(snapshot, tool)}
     bundled = ptxas.bundled_ptxas(version, snapshot.host.os)
     tools = [overridden.get(tool.name, tool) for tool in bundled] if overridden else []
     return replace(snapshot, toolchain=replace(snapshot.toolchain, triton_ptxas=tuple(tools)))

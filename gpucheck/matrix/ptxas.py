@@ -36,6 +36,7 @@ class _Table(Struct, frozen=True, forbid_unknown_fields=True):
     platforms: dict[str, _Platform]
     first_ptxas: dict[int, str]
     accepts_cuda: dict[int, str]
+    windows_variables: dict[str, str]
     torch_ptxas: dict[str, str]
     releases: dict[str, _Release]
 
@@ -97,8 +98,17 @@ def bundled_ptxas(version: str | None, os: str | None = None) -> tuple[Ptxas, ..
     return tuple(Ptxas(name=name, cuda=cuda) for name, cuda in cudas.items() if cuda)
 
 
-def override_variable(assembler: Ptxas) -> str:
-    return f"TRITON_{assembler.name.upper().replace('-', '_')}_PATH"
+def override_variable(snapshot: Snapshot, assembler: Ptxas) -> str:
+    """The variable that the snapshot's Triton reads for an assembler. An unknown Triton counts as new."""
+    if snapshot.host.os != "windows":
+        return f"TRITON_{assembler.name.upper().replace('-', '_')}_PATH"
+    version, variables = snapshot.version_of("triton"), _table().windows_variables
+    return next(variables[first] for first in reversed(variables) if not version_in(version, f"<{first}"))
+
+
+def is_in_effect(snapshot: Snapshot, assembler: Ptxas) -> bool:
+    """False for one that was named by a variable which the snapshot's Triton doesn't read."""
+    return not assembler.override or assembler.override == override_variable(snapshot, assembler)
 
 
 def chosen_ptxas(snapshot: Snapshot, sm: int) -> Ptxas | None:
@@ -112,12 +122,10 @@ def chosen_ptxas(snapshot: Snapshot, sm: int) -> Ptxas | None:
         second = None
     uses_second = second and sm >= (entry.blackwell_from if entry else _USUAL_SECOND_FROM)
     chosen = second if uses_second else by_name.get(_FIRST)
-    if (
-        chosen
-        and not snapshot.toolchain.triton_ptxas
-        and override_variable(chosen) in snapshot.host.variables
-    ):
-        return Ptxas(name=chosen.name, override=override_variable(chosen))
+    if chosen and not snapshot.toolchain.triton_ptxas:
+        variable = override_variable(snapshot, chosen)
+        if variable in snapshot.host.variables:
+            return Ptxas(name=chosen.name, override=variable)
     return chosen
 
 
@@ -128,7 +136,7 @@ def with_torch_ptxas(snapshot: Snapshot) -> Snapshot | None:
     if carries is None and build.cuda in _table().torch_ptxas and snapshot.host.os != "windows":
         carries = version_in(snapshot.version_of("torch"), _table().torch_ptxas[build.cuda])
     tools = snapshot.toolchain.triton_ptxas or bundled_ptxas(snapshot.version_of("triton"))
-    if not (carries and tools) or override_variable(Ptxas(name=_FIRST)) in snapshot.host.variables:
+    if not (carries and tools) or override_variable(snapshot, Ptxas(name=_FIRST)) in snapshot.host.variables:
         return None
     tools = tuple(Ptxas(name=_FIRST, cuda=build.cuda) if tool.name == _FIRST else tool for tool in tools)
     return replace(snapshot, toolchain=replace(snapshot.toolchain, triton_ptxas=tools))

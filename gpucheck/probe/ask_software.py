@@ -40,10 +40,12 @@ def _read(channel: Channel, python: str) -> None:
         answers = Answers("Python", interpreter)
         snapshot, search_path = read_installation(python, answers)
         ask(channel, "packages", to_builtins, snapshot)
+
+        def send_toolchain() -> None:
+            channel.send(["value", "toolchain", to_builtins(read_toolchain(answers, snapshot))])
+
         # Side by side, so that neither a slow tool nor a slow file holds up the other.
-        tools = Thread(
-            target=lambda: channel.send(["value", "toolchain", to_builtins(read_toolchain(answers))])
-        )
+        tools = Thread(target=send_toolchain)
         tools.start()
         ask(channel, "binaries", lambda: to_builtins(read_binaries(snapshot, search_path)))
         tools.join()

@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpucheck._launcher import Channel
 
-_PTXAS_OVERRIDES = {"ptxas": "TRITON_PTXAS_PATH", "ptxas-blackwell": "TRITON_PTXAS_BLACKWELL_PATH"}
+_ASSEMBLERS = ("ptxas", "ptxas-blackwell")
 _PTXAS_FOLDERS = ("backends/nvidia/bin", "third_party/cuda/bin")  # in Triton 3 and 2
 
 
@@ -60,13 +60,14 @@ def _nvcc() -> dict[str, object]:
 
 
 def _ptxas_candidates(triton: str | None) -> list[dict[str, object]]:
-    """For each of Triton's assemblers, the programs that it tries, in its order."""
+    """For each of Triton's assemblers, the programs that some release of it would try, in its order."""
     if triton is None:
         return []
     candidates: list[dict[str, object]] = []
-    for name, variable in _ptxas_overrides().items():
-        if override := which(os.environ.get(variable, "")):
-            candidates.append({"name": name, "path": override, "override": variable})
+    for name in _ASSEMBLERS:
+        for variable in (f"TRITON_{name.upper().replace('-', '_')}{ending}_PATH" for ending in ("", ".EXE")):
+            if override := which(os.environ.get(variable, "")):
+                candidates.append({"name": name, "path": override, "override": variable})
         bundled = (_program_in(Path(triton).parent / folder, name) for folder in _PTXAS_FOLDERS)
         candidates += [{"name": name, "path": path} for path in bundled if path]
     # conda's Triton brings none and searches the PATH, which activation starts with the environment's own.
@@ -75,11 +76,6 @@ def _ptxas_candidates(triton: str | None) -> list[dict[str, object]]:
     if brings_none and in_conda and (path := _program_in(Path(sys.prefix, "bin"), "ptxas")):
         candidates.append({"name": "ptxas", "path": path})
     return candidates
-
-
-def _ptxas_overrides() -> dict[str, str]:
-    # triton-windows has one assembler, and names the variable after its file (knobs.py).
-    return {"ptxas": "TRITON_PTXAS.EXE_PATH"} if sys.platform == "win32" else _PTXAS_OVERRIDES
 
 
 def _program_in(folder: Path, name: str) -> str | None:

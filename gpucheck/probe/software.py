@@ -19,7 +19,7 @@ def read_software(python: str) -> tuple[Snapshot, tuple[str, ...]]:
     with start_interpreter(python) as child:
         answers = Answers("Python", child)
         snapshot, search_path = read_installation(python, answers)
-        toolchain, unread = read_toolchain(answers)
+        toolchain, unread = read_toolchain(answers, snapshot)
     return replace(snapshot, toolchain=toolchain, unread=snapshot.unread | unread), search_path
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from gpucheck.probe.answers import Answers, patience
-from gpucheck.snapshot import Ptxas, Tool, Toolchain
+from gpucheck.snapshot import Ptxas, Snapshot, Tool, Toolchain
 
 
-def read_toolchain(answers: Answers) -> tuple[Toolchain, dict[str, str]]:
+def read_toolchain(answers: Answers, snapshot: Snapshot) -> tuple[Toolchain, dict[str, str]]:
     """The toolchain, and why any part of it is unknown. Waits for the tools to answer."""
     answers.read(patience())
     tools = {
@@ -19,7 +19,7 @@ def read_toolchain(answers: Answers) -> tuple[Toolchain, dict[str, str]]:
     if nvcc and nvcc.found:
         nvcc = replace(nvcc, version=answers.get(_version_fact(nvcc)))
         unread["nvcc.version"] = answers.why_not(_version_fact(nvcc))
-    assemblers = _assemblers(answers)
+    assemblers = _assemblers(answers, snapshot)
     unread |= {f"triton_ptxas.{each.name}": answers.why_not(_version_fact(each)) for each in assemblers}
     toolchain = Toolchain(
         nvcc=nvcc, c_compiler=tools.get("c_compiler"), python_h=tools.get("python_h"), triton_ptxas=assemblers
@@ -27,14 +27,22 @@ def read_toolchain(answers: Answers) -> tuple[Toolchain, dict[str, str]]:
     return toolchain, {f"toolchain.{fact}": reason for fact, reason in unread.items() if reason}
 
 
-def _assemblers(answers: Answers) -> tuple[Ptxas, ...]:
+def _assemblers(answers: Answers, snapshot: Snapshot) -> tuple[Ptxas, ...]:
     """Triton passes over a candidate that fails to state its version, so a dud override changes nothing."""
     chosen: dict[str, Ptxas] = {}
     for candidate in (Ptxas(**found) for found in answers.get("ptxas") or ()):
+        if candidate.override and not _triton_reads(snapshot, candidate):
+            continue
         earlier = chosen.get(candidate.name)
         if earlier is None or _version_fact(earlier) in answers.errors:
             chosen[candidate.name] = replace(candidate, cuda=answers.get(_version_fact(candidate)))
     return tuple(chosen.values())
+
+
+def _triton_reads(snapshot: Snapshot, candidate: Ptxas) -> bool:
+    from gpucheck.matrix.ptxas import is_in_effect  # seldom needed, and slow to import
+
+    return is_in_effect(snapshot, candidate)
 
 
 def _version_fact(program: Tool | Ptxas) -> str:

@@ -38,6 +38,8 @@ def saved(tmp_path):
         ("cd source && make", "!cd source && make"),
         ("export CC=/usr/bin/gcc", "%env CC=/usr/bin/gcc"),
         ("unset CUDA_VISIBLE_DEVICES", "import os; del os.environ['CUDA_VISIBLE_DEVICES']"),
+        ("Remove-Item Env:A.B  # in cmd: set A.B=", "import os; del os.environ['A.B']"),
+        ('$env:CUDA_LAUNCH_BLOCKING = "1"', "%env CUDA_LAUNCH_BLOCKING=1"),
         ('export PATH="/a:$PATH"', 'export PATH="/a:$PATH"'),
         ("%pip install a\n%pip install b", "%pip install a\n%pip install b"),
     ],

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from gpucheck.probe import ask_tools
+from gpucheck.probe.software import read_software
+from tests.support.fake_environment import FakeEnvironment, fake_cuda_tool
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="lays out a POSIX environment")
 
@@ -37,10 +39,27 @@ def test_condas_ptxas_counts_only_for_a_triton_that_brings_none(found, tmp_path)
     assert found("linux") == [bundled]
 
 
-def test_triton_for_windows_reads_a_variable_of_its_own(found, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("system", "triton", "variable"),
+    [
+        ("windows", "3.3.1.post21", "TRITON_PTXAS_PATH"),
+        ("windows", "3.4.0.post20", "TRITON_PTXAS.EXE_PATH"),
+        ("linux", "3.4.0", "TRITON_PTXAS_PATH"),
+    ],
+)
+def test_only_the_variable_that_this_triton_reads_counts(tmp_path, monkeypatch, system, triton, variable):
+    environment = FakeEnvironment(tmp_path / "env")
+    environment.add_triton(triton, ptxas="12.8")
+    cudas = {"TRITON_PTXAS_PATH": "11.8", "TRITON_PTXAS.EXE_PATH": "12.1"}
+    for name, cuda in cudas.items():
+        monkeypatch.setenv(name, str(fake_cuda_tool(tmp_path / cuda, cuda)))
+    monkeypatch.setattr("platform.system", lambda: system)
+    snapshot, _ = read_software(environment.python)
+    (assembler,) = snapshot.toolchain.triton_ptxas
+    assert (assembler.override, assembler.cuda) == (variable, cudas[variable])
+    assert variable in snapshot.host.variables
+
+
+def test_on_windows_the_assembler_is_an_exe(found, tmp_path):
     bundled = program(tmp_path / "triton/backends/nvidia/bin/ptxas.exe")
-    other = program(tmp_path / "toolkit/ptxas.exe")
-    monkeypatch.setenv("TRITON_PTXAS_PATH", other)
     assert found("win32") == [bundled]
-    monkeypatch.setenv("TRITON_PTXAS.EXE_PATH", other)
-    assert found("win32") == [other, bundled]
