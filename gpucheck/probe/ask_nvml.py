@@ -72,8 +72,8 @@ class Nvml:
         return self._api.nvmlDeviceGetHandleByIndex(index)
 
     def _uuid_of(self, device: Any) -> str:
-        """As libcuda gives it: the hexadecimal digits of "GPU-…" or "MIG-…"."""
-        return "".join(os.fsdecode(self._api.nvmlDeviceGetUUID(device)).split("-")[1:])
+        """As libcuda gives it: the hexadecimal digits of "GPU-…" or "MIG-…". A Jetson's has no prefix."""
+        return os.fsdecode(self._api.nvmlDeviceGetUUID(device)).replace("-", "")[-32:]
 
     def _memory_of(self, device: Any) -> dict[str, int]:
         memory = self._api.nvmlDeviceGetMemoryInfo(device)

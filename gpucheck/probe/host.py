@@ -17,11 +17,11 @@ _CPU_NAMES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 def read_host(variables: Mapping[str, str] = os.environ) -> Host:
-    cpu = platform.machine().lower()
+    system, cpu = platform.system().lower(), platform.machine().lower()
     return Host(
-        os=platform.system().lower(),
+        os=system,
         cpu=_CPU_NAMES.get(cpu, cpu),
-        places=_places(),
+        places=_places() if system == "linux" else (),
         variables={name: variables[name] for name in watchlist().variables if name in variables},
     )
 
@@ -30,7 +30,8 @@ def display_vendors(host: Host, bus: Path = _PCI_DEVICES) -> tuple[str, ...] | N
     """Who made the GPUs on the PCI bus. None where the bus is out of sight or doesn't carry the GPU."""
     if host.os == "darwin":
         return ("apple",) if host.cpu == "aarch64" else None
-    devices = list(bus.glob("*"))
+    # On Windows such a path is on the current drive, which may be WSL's share.
+    devices = list(bus.glob("*")) if host.os == "linux" else []
     if not devices or {"wsl2", "jetson"} & set(host.places):
         return None
     displays = (device for device in devices if read_text(device / "class").startswith(_DISPLAY_CLASS))

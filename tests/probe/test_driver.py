@@ -174,6 +174,11 @@ def test_an_integrated_gpu_whose_memory_nvml_does_not_give(probe):
     )
 
 
+def test_uuids_without_a_prefix_are_joined_too(probe):
+    orin = Card("Orin", 87, 62_000, integrated=True)
+    assert [gpu.free_mib for gpu in probe(Scenario((orin, T4), uuid_prefix="")).gpus] == [61_900, 15_260]
+
+
 def test_a_missing_symbol_costs_only_its_fact(probe):
     missing = ("cuDeviceGetUuid", "cuDeviceGetUuid_v2", "cuDeviceTotalMem_v2")
     snapshot = probe(replace(SCENARIOS["two-unlike"], missing=missing))

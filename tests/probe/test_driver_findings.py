@@ -40,6 +40,8 @@ def advice(finding):
         ),
         (machine(places=("kaggle", "container")), "no-gpu-attached", "Accelerator"),
         (machine(places=("wsl2",)), "no-driver", "in Windows"),
+        (machine(places=("wsl2",)), "no-driver", "WSL 1 has no GPU"),
+        (machine(gpus=(Gpu(index=None),), places=("colab",)), "libcuda-missing", "ldconfig"),
         (machine(os="windows"), "no-driver", "nvidia.com/drivers"),
         (machine(no_device(12), places=("jetson",)), "no-gpu-visible", "video"),
         (machine(no_device(9), display_vendors=("nvidia",)), "kernel-module-not-loaded", "modprobe"),

@@ -17,6 +17,7 @@ def test_kaggle_is_not_mistaken_for_colab(monkeypatch, variables, places):
     for signs in watchlist().places.values():
         for name in signs.variables:
             monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("platform.system", lambda: "Linux")
     for name in variables:
         monkeypatch.setenv(name, "1")
     assert set(read_host().places) & {"colab", "kaggle"} == places
@@ -31,3 +32,10 @@ def test_only_display_devices_of_gpu_makers_count(tmp_path):
         (tmp_path / str(slot) / "vendor").write_text(f"{vendor}\n")
     assert display_vendors(Host(os="linux"), tmp_path) == ("nvidia", "amd")
     assert display_vendors(Host(os="linux", places=("wsl2",)), tmp_path) is None
+    assert display_vendors(Host(os="windows"), tmp_path) is None
+
+
+def test_a_windows_python_started_from_wsl_is_not_in_wsl(monkeypatch):
+    monkeypatch.setenv("WSL_DISTRO_NAME", "Ubuntu")
+    monkeypatch.setattr("platform.system", lambda: "Windows")
+    assert read_host().places == ()

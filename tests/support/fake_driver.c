@@ -97,9 +97,9 @@ int nvmlDeviceGetName(size_t handle, char *name, unsigned size) {
 
 int nvmlDeviceGetUUID(size_t handle, char *uuid, unsigned size) {
     ENTER;
-    uuid += sprintf(uuid, INSTANCE(handle) ? "MIG" : "GPU");
+    uuid += sprintf(uuid, INSTANCE(handle) ? "MIG-" : UUID_PREFIX);
     for (int i = 0; i < 16; i++) {
-        int starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+        int starts_group = i == 4 || i == 6 || i == 8 || i == 10;
         uuid += sprintf(uuid, starts_group ? "-%02x" : "%02x", uuid_byte(CARD(handle), INSTANCE(handle)));
     }
     return 0;

@@ -45,6 +45,7 @@ class Scenario:
     faults: tuple[tuple[str, int], ...] = ()  # a function, and its error code or HANG or CRASH
     missing: tuple[str, ...] = ()  # functions that aren't exported
     garbled_names: bool = False  # as NVML's were on WSL2 with driver 555
+    uuid_prefix: str = "GPU-"  # a Jetson's NVML gives none
     folder: str = "driver"
 
 
@@ -123,6 +124,7 @@ def _definitions(scenario: Scenario) -> str:
             f"enum {{ HANG = {HANG}, CRASH = {CRASH}, CUDA_VERSION = {1000 * major + 10 * minor} }};",
             f"enum {{ NVML_NAMES_ARE_GARBLED = {int(scenario.garbled_names)} }};",
             f'static const char DRIVER[] = "{scenario.driver}", PTX[] = "{scenario.ptx}";',
+            f'static const char UUID_PREFIX[] = "{scenario.uuid_prefix}";',
             "struct card { char *name; int sm, memory_mib, used_mib, integrated, compute_mode, mig_mib; };",
             f"static const struct card cards[] = {_initializer([*cards, [0]])};",
             f"static const int cuda_order[] = {_initializer([*fastest_first, 0])};",
