@@ -2,14 +2,17 @@
 
 import contextlib
 import json
+import os
 import socket
+import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.cli import gpucheck
+from tests.support.cli import ROOT, gpucheck
 from tests.support.models import LLAMA_8B, header
 
 pytest.importorskip("huggingface_hub")
@@ -66,9 +69,13 @@ def hub():
         server.shutdown()
 
 
-def ask(model, port, tmp_path, **variables):
+def pointed_at(port, tmp_path):
     env = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
-    env |= {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""} | variables
+    return env | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
+
+
+def ask(model, port, tmp_path, **variables):
+    env = pointed_at(port, tmp_path) | variables
     return gpucheck("recommend", "--gpu", "4090", "--model", model, "--json", env=env)
 
 
@@ -97,6 +104,20 @@ def test_a_refusal_names_its_cause(hub, tmp_path, model, variables, cause):
     assert cause in result.stderr.replace(model, "")
     assert "--model 8B" in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+def test_the_callers_hub_settings_are_left_as_they_were(hub, tmp_path):
+    program = (
+        "import gpucheck, huggingface_hub as hub; hub.logging.set_verbosity_info();"
+        "gpucheck.recommend('acme/open', gpu='T4');"
+        "print(hub.logging.get_verbosity(), hub.utils.are_progress_bars_disabled())"
+    )
+    variables = os.environ | pointed_at(hub.server_port, tmp_path)
+    variables.pop("HF_HUB_DISABLE_PROGRESS_BARS", None)
+    assert subprocess.check_output([sys.executable, "-c", program], env=variables, cwd=ROOT).split() == [
+        b"20",
+        b"False",
+    ]
 
 
 def test_every_shard_is_counted(hub, tmp_path):

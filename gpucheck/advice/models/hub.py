@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,7 +17,11 @@ from gpucheck.errors import InputError
 try:
     import huggingface_hub
     from huggingface_hub import errors
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
 except ImportError:
     raise InputError(
         f"There is no such folder, and reading the Hub needs `pip install huggingface_hub`. {SIZE_HINT}"
@@ -29,9 +34,6 @@ _PATIENCE = 3 * huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT  # a file take
 class HubModel:
     def __init__(self, name: str) -> None:
         self.label = self.source = name
-        # Its warnings and progress bars would bury our one line.
-        huggingface_hub.logging.set_verbosity(logging.ERROR)
-        disable_progress_bars()
         self._refusal: str | None = None
         try:
             self._has("config.json")  # asks once, where a download would retry for half a minute
@@ -91,10 +93,25 @@ class HubModel:
     def _in_time(self, ask: Callable[[str], _Answer], files: Sequence[str]) -> list[_Answer]:
         """The client's timeouts are no bound: old releases set none on headers, and each byte resets one."""
         try:
-            return map_in_time(ask, files, _PATIENCE)
+            with _quietly():
+                return map_in_time(ask, files, _PATIENCE)
         except TooSlow as error:
             self._refusal = _cause(error)
             raise
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The client's warnings and bars would bury our one line, but its settings are the caller's too."""
+    verbosity, had_bars = huggingface_hub.logging.get_verbosity(), not are_progress_bars_disabled()
+    huggingface_hub.logging.set_verbosity(logging.ERROR)
+    disable_progress_bars()
+    try:
+        yield
+    finally:
+        huggingface_hub.logging.set_verbosity(verbosity)
+        if had_bars:
+            enable_progress_bars()
 
 
 def _cause(error: BaseException) -> str:
