@@ -58,6 +58,8 @@ def printed(outputs):
 @pytest.fixture(scope="module")
 def colab(tmp_path_factory):
     """A Colab-like environment after "Run all" of the example notebook, which installs gpucheck into it."""
+    if sys.version_info >= (3, 15):
+        pytest.skip("Colab's ipykernel does not start on this Python")
     folder = tmp_path_factory.mktemp("colab")
     place = Workplace(folder)
     variables = place.variables | ON_COLAB | {"PYTHONPATH": str(place.packages.site)}

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.cli import COMMAND, ROOT, environment, gpucheck, gpucheck_json
 from tests.support.fake_driver import RTX_4090, Card, Scenario, fake_driver
-from tests.support.fake_environment import FakeEnvironment
+from tests.support.fake_environment import FakeEnvironment, needs_cuda_12_wheels
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +86,7 @@ def test_a_torch_that_dies_on_import_is_broken_not_absent(tmp_path):
     assert status(report, "torch.cuda") == "unsupported"
 
 
+@needs_cuda_12_wheels
 def test_a_machine_without_torch_gets_the_command(tmp_path):
     code, report = quick("v100", FakeEnvironment(tmp_path).python)
     assert (code, status(report, "dtype.fp16")) == (0, "native")
@@ -149,6 +150,7 @@ def test_a_report_names_no_user_host_or_unrelated_variable():
         assert socket.gethostname() not in re.findall(r"[\w.-]+", output)
 
 
+@needs_cuda_12_wheels
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii", "cp1252"])
 def test_the_verdict_comes_first_and_the_advice_last_in_80_columns(cu130, encoding):
     env = fake_driver("v100") | {"PYTHONIOENCODING": encoding}

@@ -18,6 +18,7 @@ from gpucheck.probe.binaries.reader import Reader
 from gpucheck.snapshot import Gpu, Host, Package, Snapshot
 from tests.scan.crafted import library, unit, windows_dll
 from tests.scan.stand_in import NEW_JIT_LINK, OLD_ABI_ERROR, WARN
+from tests.support.fake_environment import needs_cuda_12_wheels
 
 FLASH = ("flash-attn", "2.8.3", "flash_attn_2_cuda.abi3.so")
 
@@ -113,6 +114,7 @@ def test_saved_facts_can_be_judged_for_another_gpu(stand_in, installed):
     assert (finding.kind, finding.severity, finding.evidence) == ("build-lacks-arch", "warning", "binary")
 
 
+@needs_cuda_12_wheels
 @pytest.mark.parametrize("damage", ["removed", "truncated"])
 def test_torch_without_a_usable_cudnn(stand_in, damage):
     cudnn = stand_in.site / "nvidia/cudnn/lib/libcudnn.so.9"

@@ -10,7 +10,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 MUST_NOT_BE_IMPORTED = "raise ImportError('this stand-in cannot be imported')\n"
+needs_cuda_12_wheels = pytest.mark.skipif(
+    sys.version_info >= (3, 15), reason="torch has no CUDA 12 wheel for this Python"
+)
 
 
 class FakeEnvironment:
