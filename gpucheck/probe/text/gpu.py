@@ -25,7 +25,8 @@ _STATED_SM = (
     r"with cuda capability",
     r"cuda device capability(?=:)",
     r"highest compute capability(?: among gpus detected)?",
-    r"(?:, |^|- |\] |detected |major and minor )compute capability(?:=|:|(?= \d+\.\d(?:,|$)))",
+    r"(?:, |^|- |\] |detected |major and minor |gpu \(?)compute capability(?:=|:|(?= \d+\.\d(?:[,)]|$)))",
+    r"(?:extension for compute capability|selected architecture|expecting compute)",
     r"(?:compute_cap|runtime compute cap)\b",
     r"(?:current device|unsupported cuda architecture:|\bgot|only has)(?= sm)",
     r"(?<![\w.])cc(?=[=:])",
@@ -39,17 +40,21 @@ _STATED_SM = (
     r"(?:^gpu|^device)\b[^\n]{0,40}?(?=\bsm_?\d)",
 )
 # These count only when no GPU is named: "on sm120", "my card (sm_86)".
-_MENTIONED_SM = r"(?:\w (?=\(sm_?\d+a?\))|\bon (?:an? |my )?(?=sm_? ?\d))"
+# A remark that lists it among other facts counts too: "flashinfer 0.5, SM120".
+_MENTIONED_SM = (
+    r"(?:\w (?=\(sm_?\d+[af]?\))|\bon (?:an? |my )?(?=sm_? ?\d)"
+    r"|^(?:(?:(?!\bsm_?\d|error|support|\n).){1,60},\s)?(?=sm_?\d+[af]?(?:,(?!\ssm)|$)))"
+)
 # From one of these words to the end of its sentence, a GPU's name is a requirement or an example.
 _DEMAND = re.compile(
     r"\b(?:only (?:support|avail|work|run|compat)|(?:support|availabl)\w* only|requires?\b|such as\b|e\.g\."
     r"|designed for|works? (?:fine|well|ok)\w* (?:on|with)|(?:is|are) supported on|please use|you need)"
-    r"(?:(?!\. |, but | but |; )[^\n]){0,200}",
+    r"(?:(?!\. |, but | but |; |, current )[^\n]){0,200}",
     re.IGNORECASE,
 )
 _PATH = re.compile(r"(?<!\S)\S{0,200}?[/\\]\S{1,200}?[/\\]\S*")
 _NICKNAME = re.compile(
-    r"(?:(?<![\w./=(\[#-])|(?<=\d[x*])|(?<=[gr]tx-))((?:[1-5]0[5-9]0|16[356]0)(?: ?(?:ti|super|d)\b)?"
+    r"(?:(?<![\w./=(\[#-])|(?<=\d[x*])|(?<=[gr]tx-)|(?<=[gr]tx))((?:[1-5]0[5-9]0|16[356]0)(?: ?(?:ti|super|d)\b)?"
     r"|[tl]4|l40s?|[lh]20|a10g?|a[34]0|[avph]100|[ah]800|[hb]200|[pm]40|m60|k80|a[4-6]000"
     r"|dgx spark|gb10|g[hb]200|g?b300|titan (?:v|xp|rtx))"
     r"(?:s\b|[x*]\d|-\d+gb?|(?<=ti)-[a-z-]+)?(?![\w%:=\])-]|[./]\d)",
@@ -59,17 +64,25 @@ _MOST_NICKNAMES = 50
 _NOT_A_REMARK = re.compile(
     r"error|\b(?:line|step|epoch|port|pid|size|shape|seed|iter\w*|tokens|[mg]i?b|ms|x)\b"
 )
-_ABOUT_A_GPU = re.compile(r"gpu|nvidia|[gr]tx|card|vram|显卡|\b(?:a|my|on|with|using) \d{4}\b")
+_ABOUT_A_GPU = re.compile(
+    r"gpu|nvidia|[gr]tx|card|vram|显卡|\b(?:a|my|on|with|using) \d{4}\b|^\d{4} .*(?:ubuntu|windows|cuda|docker)"
+)
+# "RTX 50 series" leaves the model open, and an older nvidia-smi cuts a name to "GeForce RTX 208...".
+_SERIES = re.compile(r"RTX ?([2-5]0)(?:xx|x0|00 series|[ -]series|系|(?![\w.]))", re.IGNORECASE)
+_CUT_NAME = re.compile(r"[GR]TX \d{3}(?=\.\.\.)")
+# Chinese and Japanese put no space around a name.
+_CJK = "[\u3001-\u30ff\u4e00-\u9fff]"
+_SCRIPT_CHANGE = re.compile(rf"(?<=\w)(?={_CJK})|(?<={_CJK})(?=\w)", re.ASCII)
 
 
 def gpus_named(text: str) -> tuple[Gpu, ...]:
     """The text's GPUs, with the one that a library reported on first."""
-    prose = _DEMAND.sub("", text)
+    prose = _SCRIPT_CHANGE.sub(" ", _DEMAND.sub("", text))
     outside_paths = _PATH.sub("", prose)
     named = gpus_in_text(outside_paths) or list(dict.fromkeys(_nicknamed(outside_paths.lower())))
     sm = _stated_sm(prose.lower(), _STATED_SM if named else (*_STATED_SM, _MENTIONED_SM))
     if sm is None and not named:
-        sm = _sm_of_cut_name(text)
+        sm = _sm_of_partial_name(prose)
     if sm is not None:
         named = [gpu for gpu in named if gpu.sm == sm] or [Gpu(sm=sm)]
     return tuple(replace(gpu, index=index) for index, gpu in enumerate(named))
@@ -85,10 +98,10 @@ def _nicknamed(text: str) -> Iterator[Gpu]:
                 yield find_gpu(found[1])
 
 
-def _sm_of_cut_name(text: str) -> int | None:
-    """An older nvidia-smi prints "GeForce RTX 208...", which leaves the model open but not its generation."""
-    cut = re.search(r"[GR]TX \d{3}(?=\.\.\.)", text)
-    return next((gpu.sm for gpu in gpus_in_text(f"{cut[0]}0")), None) if cut else None
+def _sm_of_partial_name(text: str) -> int | None:
+    cut, series = _CUT_NAME.search(text), _SERIES.search(text)
+    a_member = f"{cut[0]}0" if cut else f"RTX {series[1]}80" if series else ""
+    return next((gpu.sm for gpu in gpus_in_text(a_member)), None)
 
 
 def _stated_sm(text: str, wordings: tuple[str, ...]) -> int | None:
