@@ -16,7 +16,7 @@ from gpucheck.snapshot import Snapshot
 
 _PIP = re.compile(r"(?:(?:\S|\\ )+ -m )?pip (?=(?:un)?install )")
 _EXPORT = re.compile(r"export (\w+)=([^\s$\"']*)")
-_POWERSHELL_EXPORT = re.compile(r'\$env:(\w+) = "([^\s$"]*)"')
+_POWERSHELL_EXPORT = re.compile(r'\$env:(\w+) = "([^\s$"]*)"(?:  # .*)?')
 _UNSET = re.compile(r"(?:unset |Remove-Item Env:)([\w.]+)(?:  # .*)?")
 _FOR_A_CELL = ("%", "!", "import ")
 

@@ -164,9 +164,21 @@ def test_plain_bugs_and_harmless_warnings_blame_nothing(text):
     assert {finding.kind for finding in explain(text)} <= {"not-compatibility"}
 
 
-def test_nan_is_only_inferred_to_be_overflow_when_no_low_precision_is_named():
-    assert explain("loss: nan\nRTX 3090, fp16")[0].severity == "error"
-    assert explain("loss: nan\nRTX 3090")[0].severity == "warning"
+@pytest.mark.parametrize(
+    ("text", "is_sure"),
+    [
+        ("loss: nan\nRTX 3090, fp16", False),
+        ("loss: nan\nGTX 1660, fp16", True),
+        ("RuntimeError: cuDNN error: CUDNN_STATUS_MAPPING_ERROR", False),
+        ("RuntimeError: CUDA error: CUBLAS_STATUS_INVALID_VALUE when calling cublasGemmEx", False),
+        (NO_SYMBOL, False),
+        (NO_SYMBOL + "Tesla T4", True),
+    ],
+)
+def test_a_cause_that_the_facts_leave_open_is_not_stated_as_certain(text, is_sure):
+    finding = explain(text)[0]
+    assert finding.severity == ("error" if is_sure else "warning")
+    assert finding.title.startswith("Probably: ") != is_sure
 
 
 def test_a_refusal_counts_when_pasted_alone_but_not_in_the_log_of_a_good_run():
@@ -194,7 +206,7 @@ def test_commands_suit_the_shell():
     first = explain(
         "C:\\env\\x.py\nFound GTX 1080 which is too old to be supported by the triton GPU compiler"
     )[0]
-    assert first.fixes[0].command == '$env:TORCHDYNAMO_DISABLE = "1"'
+    assert first.fixes[0].command == '$env:TORCHDYNAMO_DISABLE = "1"  # in cmd: set TORCHDYNAMO_DISABLE=1'
 
 
 def test_pasted_text_never_reaches_a_command():

@@ -65,8 +65,8 @@ def test_causes_refer_only_to_what_exists():
 
 
 def test_every_fix_is_a_directive_or_can_be_written_out():
-    for fix in [fix for each in (*CAUSES, *owners()) for fix in each.fixes]:
-        assert not fix.startswith("@") or fix.split()[0] in ("@owner", *DIRECTIVES)
+    for fix in [fix for each in (*CAUSES, *owners()) for fix in (*each.fixes, *getattr(each, "install", ()))]:
+        assert not fix.startswith("@") or fix.split()[0] in ("@owner", "@install", *DIRECTIVES)
         assert parse_fix(fix, UNKNOWN_FACTS).text
 
 

@@ -50,6 +50,15 @@ class Context:
         before = _LISTED_PACKAGE.sub("", text[max(position - _FRAMES_REACH, 0) : position])
         return _last_named(before + rest_of_line) or _last_named(text if len(text) < _FRAMES_REACH else "")
 
+    @property
+    def line(self) -> str:
+        return self.text.lowered[self.text.line_of(self.match)]
+
+    @property
+    def named_in_line(self) -> Owner | None:
+        """The library that the message itself is about, rather than one whose frames lead to it."""
+        return _last_named(self.line)
+
 
 def _last_named(text: str) -> Owner | None:
     position, owner = max(

@@ -29,9 +29,7 @@ def explain_text(text: str, snapshot: Snapshot) -> tuple[Finding, ...]:
     for hit in hits:
         context = Context(report, hit.signature, hit.match, evaluator)
         if len(findings) < _MOST_FINDINGS and _is_news(hit, explained) and holds(hit.signature, context):
-            findings += _diagnose(
-                context, "warning" if hit.is_warning or hit.signature.is_inference else "error"
-            )
+            findings += _diagnose(context, "warning" if hit.is_warning else "error")
             explained.append(hit)
     if (hits or snapshot.origin == "text") and not ends_in_plain_bug(report, hits):
         is_vague = not any(hit.is_specific for hit in explained)
@@ -82,7 +80,10 @@ def _diagnose(context: Context, severity: Severity) -> Iterator[Finding]:
     first, *others = sorted(
         [chosen, *still_open], key=lambda cause: not (cause.likely and cause in still_open)
     )
-    finding = write_finding(diagnosis_of(first), context, severity)
+    diagnosis = diagnosis_of(first)
+    finding = write_finding(diagnosis, context, severity)
+    if signature.is_inference or first.doubtful or diagnosis.doubtful or first in still_open:
+        finding = _as_a_guess(finding)
     rivals = (write_finding(diagnosis_of(cause), context, "note") for cause in others)
     rival = next((other for other in rivals if other.kind != finding.kind), None)
     if rival or (signature.settle and first is signature):
@@ -90,4 +91,9 @@ def _diagnose(context: Context, severity: Severity) -> Iterator[Finding]:
         finding = replace(finding, fixes=distinct_fixes([*finding.fixes, settle]))
     yield finding
     if rival:
-        yield replace(rival, title=f"Less likely: {rival.title.removeprefix('Probably: ')}")
+        yield replace(rival, title=f"Less likely: {rival.title}")
+
+
+def _as_a_guess(finding: Finding) -> Finding:
+    severity: Severity = "warning" if finding.severity == "error" else finding.severity
+    return replace(finding, title=f"Probably: {finding.title}", severity=severity)

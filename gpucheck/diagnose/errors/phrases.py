@@ -5,6 +5,7 @@ A phrase is literal text, compared without regard to case, quotes, spacing or li
     *        stands for up to 160 characters
     <a|b>    for either a or b
     {need}   for a compute capability: 8.0, (8, 0), sm_80, 80
+    {code}   for the words that lead up to the number of a CUDA error: "CUDA failure (", "cuInit err: "
 
 A space at either end of a phrase stands for the edge of a word. In place of a phrase, "@name" stands for all
 those that a family lists under that name in its `words`.
@@ -19,12 +20,14 @@ from functools import cache
 from gpucheck.diagnose.errors.signatures import spelled_out
 
 _LINE_REACH = 1000
-_SPECIAL = re.compile(r"(\*|<(?:>=|[^<>|])*(?:\|(?:>=|[^<>|])*)+>|\{need\})")
+_SPECIAL = re.compile(r"(\*|<(?:>=|[^<>|])*(?:\|(?:>=|[^<>|])*)+>|\{need\}|\{code\})")
 _QUOTE = re.compile("['\"]")
 _TOKEN = re.compile(r"[a-z0-9]+|[^ ']")
 _WILDCARDS = {
     "*": r"[\s\S]{0,160}?",
     "{need}": r"(?:sm\s?|compute)?_?\(?(?P<need>\d{1,2}(?:\.|,\s?)\d|\d{2,3})(?![\d_])",
+    "{code}": r"(?:cuda[ _]?(?:runtime |driver |execution )?(?:error|failure|failed)|failure with error|init failure"
+    r"|cuinit err|cudagetdevicecount returned)(?:[\s:=(#\[]|with|error|code){1,12}",
 }
 
 

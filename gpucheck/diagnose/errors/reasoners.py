@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 
 from gpucheck.diagnose.errors.context import Context
@@ -11,6 +12,10 @@ from gpucheck.matrix import cuda, wheels
 from gpucheck.matrix.ranges import sm_in, version_in
 
 _FEW_LINES = 600  # characters
+# Terabytes or more, in each of the units that allocators print.
+_ABSURD_SIZE = re.compile(
+    r"allocate (?:more than 1eb|\d{4,}(?:\.\d+)? ?gib|\d{7,}(?:\.\d+)? ?mib|\d{13,} bytes)"
+)
 
 
 def holds(cause: Cause, context: Context) -> bool | None:
@@ -95,9 +100,18 @@ def _driver_too_old_for_torch(context: Context) -> bool:
     return built_with is not None and cuda.driver_runs(snapshot.driver, built_with) is False
 
 
+def _driver_suits_torch(context: Context) -> bool:
+    built_with = context.snapshot.torch.cuda
+    return built_with is not None and cuda.driver_reaches(context.snapshot.driver, built_with) is True
+
+
 def _driver_knows_gpu(context: Context) -> bool:
     first = cuda.first_cuda_for(context.snapshot.sm) if context.snapshot.sm else None
     return first is not None and cuda.driver_reaches(context.snapshot.driver, first) is True
+
+
+def _size_is_absurd(context: Context) -> bool:
+    return _ABSURD_SIZE.search(context.line) is not None
 
 
 def _reports_a_failure(context: Context) -> bool:
@@ -118,5 +132,7 @@ REASONERS: dict[str, Callable[[Context], bool]] = {
     "ptx-jit-forced": _ptx_jit_forced,
     "gpus-hidden": _gpus_hidden,
     "driver-too-old-for-torch": _driver_too_old_for_torch,
+    "driver-suits-torch": _driver_suits_torch,
+    "size-is-absurd": _size_is_absurd,
     "driver-knows-gpu": _driver_knows_gpu,
 }

@@ -20,6 +20,7 @@ _WARNING = re.compile(r"warn(?!.*fatal)|^w\d{4} |^\[w\b|\bw (?:tensorflow|extern
 _CARRIES_ON = re.compile(
     r"falling back|will fall ?back|will default to|dlerror:|(?:will use|[,;] using) \S+ instead"
     r"|unavailable_reason|will not be available|not installed, using|proce\w+ without"
+    r"|nccl info|just a warning|using \w+ attention instead"
 )
 # Source that a traceback quotes without having run it, such as a notebook's numbered context lines.
 _QUOTED_CODE = re.compile(r"\d+ (?:if|elif|raise|assert|#|warnings\.warn)\b|(?:el)?if .*:(?: #.*)?$")

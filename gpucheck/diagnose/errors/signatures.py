@@ -41,6 +41,7 @@ class Cause(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     versions: dict[str, str] = {}
     reasoner: str = ""  # a question in `reasoners.py` to which the answer is yes
     likely: bool = False  # the first guess even when the facts are missing
+    doubtful: bool = False  # the usual cause, but a plain bug can leave the same log
 
     driver: str = ""  # the cause in `matrix/driver.toml` that supplies the kind, title and first fixes
     kind: Kind | None = None
@@ -74,6 +75,7 @@ class Owner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
     marks: tuple[str, ...]  # in its frames, file names and messages
     fixes: tuple[str, ...]  # how to get a build that suits this torch and GPU
+    install: tuple[str, ...] = ()  # how to get it in the first place
 
 
 class Family(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -12,11 +12,11 @@ from gpucheck.diagnose.errors.context import Context
 from gpucheck.diagnose.errors.signatures import Cause
 from gpucheck.diagnose.remedies import with_remedies
 from gpucheck.diagnose.torch_fixes import torch_fixes
-from gpucheck.matrix import cuda
+from gpucheck.matrix import cuda, ptxas
 from gpucheck.matrix.evaluate import Evaluator
 from gpucheck.probe.privacy import scrub
 from gpucheck.results import Finding, Fix, Severity
-from gpucheck.snapshot import Snapshot
+from gpucheck.snapshot import Ptxas, Snapshot
 
 # What a sentence says in place of a fact that the report doesn't give.
 UNKNOWN_FACTS = {
@@ -27,6 +27,7 @@ UNKNOWN_FACTS = {
     "need": "a newer generation",
     "arch": "<compute capability>",
     "first_cuda": "a CUDA release that knows this GPU",
+    "ptxas_variable": "TRITON_PTXAS_PATH",
 }
 
 
@@ -36,7 +37,6 @@ def write_finding(cause: Cause, context: Context, severity: Severity) -> Finding
     quoted = " ".join(context.message.split())
     return replace(
         finding,
-        title=f"Probably: {finding.title}" if context.signature.is_inference else finding.title,
         severity="note" if finding.kind == "not-compatibility" else severity,
         details=(*finding.details, *_needed_against_found(cause, context), f"Matched: {scrub(quoted)}"),
         fixes=distinct_fixes([*finding.fixes, *_fixes(cause.fixes, cause, context, facts)]),
@@ -88,8 +88,14 @@ def _facts(context: Context) -> dict[str, str]:
         "need": context.needed_sm and f"sm_{context.needed_sm}",
         "arch": sm and f"{sm // 10}.{sm % 10}",
         "first_cuda": first_cuda and f"CUDA {first_cuda} or newer",
+        "ptxas_variable": _ptxas_variable(snapshot),
     }
     return {name: fact for name, fact in facts.items() if isinstance(fact, str) and fact}
+
+
+def _ptxas_variable(snapshot: Snapshot) -> str:
+    chosen = ptxas.chosen_ptxas(snapshot, snapshot.sm) if snapshot.sm else None
+    return ptxas.override_variable(snapshot, chosen or Ptxas(name="ptxas"))
 
 
 def _needed_against_found(cause: Cause, context: Context) -> Iterator[str]:
@@ -102,6 +108,9 @@ def _fixes(templates: Iterable[str], cause: Cause, context: Context, facts: dict
     for template in templates:
         if template == "@owner":
             yield from _fixes(context.owner.fixes if context.owner else (), cause, context, facts)
+        elif template == "@install":
+            named = context.named_in_line
+            yield from _fixes(named.install if named else (), cause, context, facts)
         elif template.startswith("@"):
             directive, _, rule_of_thumb = template.partition(" ")
             advice = [parse_fix(rule_of_thumb, facts)] if rule_of_thumb else []
@@ -119,7 +128,7 @@ def _in_local_terms(fix: Fix, snapshot: Snapshot) -> Fix:
         command = unset(snapshot, command.removeprefix("unset "))
     elif command and command.startswith("export ") and snapshot.host.os == "windows":
         name, _, value = command.removeprefix("export ").partition("=")
-        command = None if "/" in value else f'$env:{name} = "{value}"'
+        command = None if "/" in value else f'$env:{name} = "{value}"  # in cmd: set {name}={value}'
     return Fix(fix.text, command)
 
 

@@ -1,0 +1,72 @@
+"""Messages that name one fault and have another."""
+
+import pytest
+
+from tests.support.explaining import advice, explain
+
+OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {}\n"
+INSUFFICIENT = "CUDA driver version is insufficient for CUDA runtime version\n"
+OVERFLOW = "Gradient overflow.  Skipping step, loss scaler 0 reducing loss scale to {}\n"
+FLOAT32 = (
+    "only supports torch.float16 and torch.bfloat16 dtypes, but the current dype in M is torch.float32\n"
+)
+NO_NCCL = "RuntimeError: Distributed package doesn't have NCCL built in\n"
+BAD_ARCH = "nvrtc: error: invalid value for --gpu-architecture (-arch)\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (OUT_OF_MEMORY.format("2.50 GiB") + "gaussian rasterizer", "out-of-memory"),
+        (OUT_OF_MEMORY.format("65536.00 GiB") + "gaussian rasterizer", "allocation-from-unrun-kernel"),
+        (OUT_OF_MEMORY.format("1024.00 GiB") + "attention", "out-of-memory"),
+        (OUT_OF_MEMORY.format("more than 1EB memory"), "allocation-of-nonsense-size"),
+        (INSUFFICIENT + "docker, driver 570.86, torch 2.6.0+cu124", "container-without-gpu"),
+        (INSUFFICIENT + "docker, driver 470.57, torch 2.6.0+cu124", "driver-too-old-for-runtime"),
+        (OVERFLOW.format("32768.0"), "loss-scale-settles"),
+        (OVERFLOW.format("0.25"), "nan-in-half-precision"),
+        (FLOAT32, "flash-attn-dtype-notice"),
+        (FLOAT32 + "RuntimeError: FlashAttention only support fp16 and bf16 data type", "flash-attn-dtype"),
+        (NO_NCCL + "Windows 11", "no-nccl-in-build"),
+        (NO_NCCL + "Ubuntu 22.04", "cpu-only-torch"),
+        (BAD_ARCH + "RTX 4090, torch 1.10.0+cu113", "torch-compiler-predates-gpu"),
+        (BAD_ARCH + "GTX 1080, cupy-cuda13x", "compiler-dropped-arch"),
+        (
+            "libnuma.so.1: cannot open shared object\nCould not load any common_ops library",
+            "kernel-package-missing",
+        ),
+        ("out of resource: shared memory\nIgnoring this choice.", "autotuner-skips-a-choice"),
+        ("Garbage output on two GPUs, though a single GPU is fine. bf16", "peer-copies-corrupt"),
+    ],
+)
+def test_the_facts_beside_a_message_decide(text, cause):
+    assert explain(text)[0].id == cause
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("CUDA error: error code 34", "cuda-library-mismatch"),
+        ("cuda execution failed with error 98", "build-lacks-arch"),
+        ("cuda runtime error (35) at THCGeneral.cpp", "driver-too-old"),
+        ("CUDA failure 2", "resource-limit"),
+        ("CUDA error 710 in kernel.cu", "not-compatibility"),
+    ],
+)
+def test_a_cuda_error_is_known_by_its_number_alone(text, kind):
+    assert explain(text)[0].kind == kind
+
+
+def test_a_missing_package_is_named_in_the_fix_but_not_one_whose_frames_lead_to_it():
+    missing = "ModuleNotFoundError: No module named '{}'"
+    assert "flashinfer-python" in explain(missing.format("flashinfer"))[0].fixes[0].command
+    through = '  File "/env/site-packages/flashinfer/jit.py", line 3, in <module>\n'
+    assert "flashinfer-python" not in advice(explain(through + missing.format("pycuda"))[0])
+
+
+@pytest.mark.parametrize(
+    ("machine", "variable"),
+    [("Ubuntu, triton 3.5.0", "TRITON_PTXAS_PATH"), ("Windows 11, triton 3.5.0", "TRITON_PTXAS.EXE_PATH")],
+)
+def test_the_ptxas_variable_is_the_one_that_this_triton_reads(machine, variable):
+    assert variable in advice(explain(f"'sm_121a' is not a recognized processor\n{machine}")[0])
