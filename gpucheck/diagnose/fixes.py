@@ -34,6 +34,7 @@ def install_fix(snapshot: Snapshot, packages: Mapping[str, str | None], text: st
         else:
             requirements.append(_requirement(snapshot, name, version))
             flags.extend(owner.install_flags if owner else ())
+            advice.extend(installs.cautions(after, name))
             if is_broken(snapshot, name) and version == snapshot.version_of(name):
                 flags.extend(["--force-reinstall", "--no-deps"])
     if requirements:

@@ -96,7 +96,8 @@ def _reinstall(snapshot: Snapshot, package: str, text: str) -> Fix:
     version = snapshot.version_of(package) or ""
     requirement = f"{package}=={version}" if re.fullmatch(r"\d[\w.]*", version, re.ASCII) else package
     flags = [*_AGAIN, *(owner.install_flags if owner else ())]
-    return Fix(text, commands.pip_install(snapshot, [requirement], flags))
+    advice = " ".join([text, *installs.cautions(snapshot, package)])
+    return Fix(advice, commands.pip_install(snapshot, [requirement], flags))
 
 
 def for_missing_code(snapshot: Snapshot, package: str, code: DeviceCode, kind: Kind) -> tuple[Fix, ...]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpucheck.matrix import cuda, ptxas, wheels
 from gpucheck.matrix.paths import Library, Release, library, library_names
-from gpucheck.matrix.ranges import release
+from gpucheck.matrix.ranges import release, version_in
 from gpucheck.snapshot import Package, Snapshot
 
 
@@ -20,6 +20,13 @@ def library_for(package: str) -> Library | None:
         if package in (library(name).package, *library(name).aliases):
             return library(name)
     return None
+
+
+def cautions(snapshot: Snapshot, package: str) -> list[str]:
+    """What to know before installing a package beside the snapshot's torch."""
+    owner, torch = library_for(package), snapshot.version_of("torch")
+    known = owner.install_cautions if owner else {}
+    return [caution for torches, caution in known.items() if version_in(torch, torches)]
 
 
 def candidates(snapshot: Snapshot, package: str) -> list[str]:

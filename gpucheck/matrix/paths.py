@@ -70,6 +70,7 @@ class Library(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     base: str | None = None  # the path that says whether a release runs on a machine at all
     install_flags: tuple[str, ...] = ()
     install_note: str = ""  # how to get it, where PyPI doesn't serve it
+    install_cautions: dict[str, str] = {}  # by the range of torch under which they hold
     checked: str = ""  # the newest version that its rules were compared with
     releases: tuple[Release, ...] = ()  # oldest first; torch's are in wheels.toml
     paths: dict[str, Path] = {}  # by the id's part after the dot

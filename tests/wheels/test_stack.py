@@ -404,3 +404,9 @@ def test_a_library_that_cannot_load_is_reported_once():
     files = BinaryFacts(version="0.45.5", torch_version="2.11.0+cu130", problems=(problem,))
     found = diagnose(replace(snapshot, binaries={"bitsandbytes": files}))
     assert [finding.id for finding in found] == ["bitsandbytes-cannot-load"]
+
+
+@pytest.mark.parametrize(("torch", "warned"), [("2.11.0", False), ("2.14.1", True)])
+def test_an_install_that_this_torch_may_refuse_says_so(torch, warned):
+    fix = fixes.install_fix(machine("H100", f"torch=={torch}"), {"flash-attn": None}, "Install it.")
+    assert ("C++20" in fix.text) == warned
