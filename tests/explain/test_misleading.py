@@ -70,3 +70,12 @@ def test_a_missing_package_is_named_in_the_fix_but_not_one_whose_frames_lead_to_
 )
 def test_the_ptxas_variable_is_the_one_that_this_triton_reads(machine, variable):
     assert variable in advice(explain(f"'sm_121a' is not a recognized processor\n{machine}")[0])
+
+
+@pytest.mark.parametrize(
+    ("torch", "ending"),
+    [("2.4.1+cu121", "torch==2.4.1"), ("2.8.0a0+5228986.nv25.6", "torch==2.8.0a0"), ("2.4", "bitsandbytes")],
+)
+def test_an_upgrade_keeps_the_torch_that_is_there(torch, ending):
+    finding = explain(f"RuntimeError: CUDA Setup failed despite GPU being available\ntorch {torch}")[0]
+    assert finding.fixes[0].command.endswith(ending)

@@ -26,8 +26,10 @@ _TOKEN = re.compile(r"[a-z0-9]+|[^ ']")
 _WILDCARDS = {
     "*": r"[\s\S]{0,160}?",
     "{need}": r"(?:sm\s?|compute)?_?\(?(?P<need>\d{1,2}(?:\.|,\s?)\d|\d{2,3})(?![\d_])",
-    "{code}": r"(?:cuda[ _]?(?:runtime |driver |execution )?(?:error|failure|failed)|failure with error|init failure"
-    r"|cuinit err|cudagetdevicecount returned)(?:[\s:=(#\[]|with|error|code){1,12}",
+    "{code}": (
+        r"(?:cuda[ _]?(?:runtime |driver |execution )?(?:error|failure|failed)|failure with error"
+        r"|init failure|cuinit err|cudagetdevicecount returned)(?:[\s:=(#\[]|with|error|code){1,12}"
+    ),
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from gpucheck.probe.privacy import scrub
 from gpucheck.results import Finding, Fix, Severity
 from gpucheck.snapshot import Ptxas, Snapshot
 
+_WHOLE_VERSION = re.compile(r"\d+\.\d+\.\d+(\.?(a|b|rc|post|dev)\d+)*", re.ASCII)
 # What a sentence says in place of a fact that the report doesn't give.
 UNKNOWN_FACTS = {
     "gpu": "this GPU",
@@ -28,6 +30,7 @@ UNKNOWN_FACTS = {
     "arch": "<compute capability>",
     "first_cuda": "a CUDA release that knows this GPU",
     "ptxas_variable": "TRITON_PTXAS_PATH",
+    "same_torch": "",
 }
 
 
@@ -73,7 +76,7 @@ def parse_fix(template: str, facts: dict[str, str]) -> Fix:
     text, _, command = fill(template, facts).partition(" $ ")
     if UNKNOWN_FACTS["arch"] in command:
         return Fix(f"{text.rstrip('.')}: {command}")
-    return Fix(text, command or None)
+    return Fix(text, command.strip() or None)
 
 
 def _facts(context: Context) -> dict[str, str]:
@@ -89,8 +92,15 @@ def _facts(context: Context) -> dict[str, str]:
         "arch": sm and f"{sm // 10}.{sm % 10}",
         "first_cuda": first_cuda and f"CUDA {first_cuda} or newer",
         "ptxas_variable": _ptxas_variable(snapshot),
+        "same_torch": _same_torch(torch or ""),
     }
     return {name: fact for name, fact in facts.items() if isinstance(fact, str) and fact}
+
+
+def _same_torch(version: str) -> str | None:
+    """A requirement under which pip picks a release for this torch, where it would replace torch."""
+    public = version.partition("+")[0]
+    return f"torch=={public}" if _WHOLE_VERSION.fullmatch(public) else None
 
 
 def _ptxas_variable(snapshot: Snapshot) -> str:

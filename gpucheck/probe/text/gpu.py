@@ -65,7 +65,8 @@ _NOT_A_REMARK = re.compile(
     r"error|\b(?:line|step|epoch|port|pid|size|shape|seed|iter\w*|tokens|[mg]i?b|ms|x)\b"
 )
 _ABOUT_A_GPU = re.compile(
-    r"gpu|nvidia|[gr]tx|card|vram|显卡|\b(?:a|my|on|with|using) \d{4}\b|^\d{4} .*(?:ubuntu|windows|cuda|docker)"
+    r"gpu|nvidia|[gr]tx|card|vram|显卡|\b(?:a|my|on|with|using) \d{4}\b"
+    r"|^\d{4} .*(?:ubuntu|windows|cuda|docker)"
 )
 # "RTX 50 series" leaves the model open, and an older nvidia-smi cuts a name to "GeForce RTX 208...".
 _SERIES = re.compile(r"RTX ?([2-5]0)(?:xx|x0|00 series|[ -]series|系|(?![\w.]))", re.IGNORECASE)
