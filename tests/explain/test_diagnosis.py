@@ -158,6 +158,8 @@ def test_an_inference_says_that_it_is_one():
         + ASSERT,
         "prompt: a cat that is black, fp16, RTX 3060",
         frame("app/train.py") + "AssertionError\nRTX 5090",
+        "UserWarning: Only slow 8-bit matmul is supported for your GPU!\nValueError: No such tokenizer",
+        "InvalidProtobuf: INVALID_PROTOBUF : Load model from face_fp16.onnx failed",
     ],
 )
 def test_plain_bugs_and_harmless_warnings_blame_nothing(text):

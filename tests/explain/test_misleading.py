@@ -79,3 +79,17 @@ def test_the_ptxas_variable_is_the_one_that_this_triton_reads(machine, variable)
 def test_an_upgrade_keeps_the_torch_that_is_there(torch, ending):
     finding = explain(f"RuntimeError: CUDA Setup failed despite GPU being available\ntorch {torch}")[0]
     assert finding.fixes[0].command.endswith(ending)
+
+
+def test_one_ranks_failure_comes_before_the_timeouts_of_the_others():
+    timeout = "[rank1]: Watchdog caught collective operation timeout\n"
+    assert explain(timeout)[0].id == "collective-timeout"
+    assert (
+        explain("[rank0]: RuntimeError: frobnicate: bf16 inputs unsupported\n" + timeout + "V100")[0].id
+        == "no-bf16"
+    )
+
+
+def test_a_harmless_warning_does_not_hide_a_later_one_that_matters():
+    text = "FutureWarning: The pynvml package is deprecated.\nCUDA extension not installed."
+    assert explain(text)[0].kind == "cpu-only-build"

@@ -74,6 +74,7 @@ def test_word_lists_have_one_name_each_and_are_exactly_those_used():
     defined = [f"@{name}" for family in families() for name in family.words]
     lists = [signature.match for signature in signatures()] + list(word_lists().values())
     lists += [(*cause.says, *cause.beside, *cause.near, *cause.unless, *cause.lacks) for cause in CAUSES]
+    lists.append(["@gpu-matters"])  # asked for by the search itself
     assert sorted(defined) == sorted({each for phrases in lists for each in phrases if each.startswith("@")})
 
 

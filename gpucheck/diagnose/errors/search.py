@@ -65,6 +65,8 @@ def find_hits(text: Text) -> list[Hit]:
     ]
     if ends_in_plain_bug(text, hits):
         hits = [hit for hit in hits if not hit.is_warning and hit.signature.rank != "guess"]
+    elif _ends_in_something_else(text, hits):
+        hits = [hit for hit in hits if not hit.is_warning]
     return sorted(hits, key=_precedence)
 
 
@@ -89,6 +91,15 @@ def _report_fits(cause: Cause, text: Text) -> bool:
 def ends_in_plain_bug(text: Text, hits: list[Hit]) -> bool:
     explained = {hit.line for hit in hits}
     return any(found.start() not in explained for found in _PLAIN_EXCEPTION.finditer(text.lowered))
+
+
+def _ends_in_something_else(text: Text, hits: list[Hit]) -> bool:
+    """Whether what was raised is unknown and names nothing of the GPU, so that warnings are only noise."""
+    explained = {hit.line for hit in hits}
+    lines = [text.line_of(found) for found in islice(_RAISED.finditer(text.lowered), _MOST_MATCHES)]
+    return bool(lines) and not any(
+        line.start in explained or Text(text.lowered[line]).has(["@gpu-matters"]) for line in lines
+    )
 
 
 def _hits(text: Text, candidates: list[Signature]) -> list[Hit]:
@@ -122,6 +133,6 @@ def _hit(text: Text, signature: Signature, match: re.Match[str]) -> Hit:
     return Hit(signature, match, line.start, is_warning)
 
 
-def _precedence(hit: Hit) -> tuple[bool, int, int, int]:
+def _precedence(hit: Hit) -> tuple[bool, bool, int, int, int]:
     breadth = 0 if hit.signature.is_inference else len(hit.signature.match)  # inferences go in file order
-    return hit.is_warning, _RANKS.index(hit.signature.rank), hit.line, breadth
+    return hit.is_warning, hit.signature.is_harmless, _RANKS.index(hit.signature.rank), hit.line, breadth

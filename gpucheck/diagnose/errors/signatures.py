@@ -18,9 +18,10 @@ from gpucheck.snapshot import Place
 #   general  wording that many libraries share
 #   symptom  what other faults lead to
 #   loose    words that often go together in a refusal
+#   fallout  what the other ranks of a job print once one has failed
 #   guess    any failure in GPU code, which means something only beside the machine's facts
 #   notice   printed by programs that then carry on
-Rank = Literal["root", "error", "general", "symptom", "loose", "guess", "notice"]
+Rank = Literal["root", "error", "general", "symptom", "loose", "fallout", "guess", "notice"]
 
 
 class Cause(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -67,6 +68,11 @@ class Signature(Cause, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def is_inference(self) -> bool:
         """Whether it reasons from wording that it has never seen, and so may well be wrong."""
         return self.rank in ("loose", "guess")
+
+    @property
+    def is_harmless(self) -> bool:
+        """Whatever the machine."""
+        return self.rank == "notice" and self.kind == "not-compatibility" and not self.case
 
 
 class Owner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
