@@ -60,14 +60,19 @@ def find_hits(text: Text) -> list[Hit]:
     if not any(hit.is_specific for hit in hits):
         hits += _hits(text, [each for each in signatures() if each.rank not in _SPECIFIC])
     noticed = {hit.line for hit in hits if hit.signature.rank == "notice"}
-    hits = [
-        hit for hit in hits if not (hit.signature.is_inference and (hit.is_warning or hit.line in noticed))
-    ]
+    hits = [hit for hit in hits if not _is_overreading(hit, noticed)]
     if ends_in_plain_bug(text, hits):
         hits = [hit for hit in hits if not hit.is_warning and hit.signature.rank != "guess"]
     elif _ends_in_something_else(text, hits):
         hits = [hit for hit in hits if not hit.is_warning]
     return sorted(hits, key=_precedence)
+
+
+def _is_overreading(hit: Hit, noticed: set[int]) -> bool:
+    """Nothing is inferred from a warning, and shared wording gives way to a notice known for that line."""
+    if hit.signature.is_inference:
+        return hit.is_warning or hit.line in noticed
+    return hit.signature.rank == "general" and hit.is_warning and hit.line in noticed
 
 
 def text_fits(cause: Cause, text: Text, line: slice) -> bool:

@@ -18,7 +18,7 @@ from gpucheck.snapshot import Place
 #   general  wording that many libraries share
 #   symptom  what other faults lead to
 #   loose    words that often go together in a refusal
-#   fallout  what the other ranks of a job print once one has failed
+#   fallout  says only that something failed before it, in a kernel or on another rank
 #   guess    any failure in GPU code, which means something only beside the machine's facts
 #   notice   printed by programs that then carry on
 Rank = Literal["root", "error", "general", "symptom", "loose", "fallout", "guess", "notice"]

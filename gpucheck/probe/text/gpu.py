@@ -70,7 +70,7 @@ _ABOUT_A_GPU = re.compile(
     r"|^\d{4} .*(?:ubuntu|windows|cuda|docker)"
 )
 # "RTX 50 series" leaves the model open, and an older nvidia-smi cuts a name to "GeForce RTX 208...".
-_SERIES = re.compile(r"RTX ?([2-5]0)(?:xx|x0|00 series|[ -]series|系|(?![\w.]))", re.IGNORECASE)
+_SERIES = re.compile(r"(?:RTX ?|\b(?=\d0 系))([2-5]0)(?:xx|x0|00 series|(?![\w.]))", re.IGNORECASE)
 _CUT_NAME = re.compile(r"[GR]TX \d{3}(?=\.\.\.)")
 # Chinese and Japanese put no space around a name.
 _CJK = "[\u3001-\u30ff\u4e00-\u9fff]"
