@@ -93,3 +93,55 @@ def test_one_ranks_failure_comes_before_the_timeouts_of_the_others():
 def test_a_harmless_warning_does_not_hide_a_later_one_that_matters():
     text = "FutureWarning: The pynvml package is deprecated.\nCUDA extension not installed."
     assert explain(text)[0].kind == "cpu-only-build"
+
+
+CRASH = "A100\nRuntimeError: CUDA error: an illegal memory access was encountered\n"
+
+
+@pytest.mark.parametrize(
+    "later", ["ncclRemoteError", "CUDNN_STATUS_EXECUTION_FAILED", "CUBLAS_STATUS_NOT_INITIALIZED"]
+)
+def test_a_crash_comes_before_the_failures_that_follow_it(later):
+    assert explain(CRASH + later)[0].id == "kernel-crashed"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A100\nThe docs link is wrong.",
+        "What is wrong here? My LoRA config is not loading",
+        "A100\nEval done: 950 correct, 50 incorrect",
+        "RTX 3090\nNameError: name 'awq_config' is not defined",
+        "upload failure with error code 2",
+        "fp16\n{'loss': nan}\nFileNotFoundError: [Errno 2] No such file or directory: 'val.json'",
+        "RTX 3090 fp16\nNo NaN detected in gradients\nbest_loss: inf\n!!!!!!!!!!!! TRAINING FINISHED !!!!!!!!!!!!",
+        "torch 2.4.0+cu121\nCompiling flash_fwd_hdim64, sm_100",
+        "torch 2.8.0+cu128\nsm_50\nsm_90",
+        "torch 2.4.0+cu121\nThis release adds RTX 50 series support.",
+        "H20, torch 2.8.0+cu128\nFloating point exception (core dumped)",
+        "grpc ResourceExhaustedError: Received message larger than max",
+        "Error Internal Server Error 500",
+    ],
+)
+def test_familiar_words_in_other_matters_are_no_finding(text):
+    assert explain(text) == ()
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        ("torch 2.9.0+cu130\na CUDA-enabled jaxlib is not installed", '"jax[cuda13]"'),
+        (
+            "torch 2.6.0+cu124\nsgl_kernel/ops.so: undefined symbol: _ZN3c104cuda9SetDeviceEi",
+            "sglang torch==2.6.0",
+        ),
+        ("torch 2.8.0\nModuleNotFoundError: No module named 'pkg_resources'", "setuptools==80.10.2"),
+    ],
+)
+def test_a_command_suits_the_machine_in_the_text(text, command):
+    assert explain(text)[0].fixes[0].command.endswith(command)
+
+
+def test_a_library_that_cannot_run_on_the_gpu_is_not_offered():
+    fix = explain("GTX 1080\nModuleNotFoundError: No module named 'transformer_engine'")[0].fixes[0]
+    assert (fix.command, "does not run on" in fix.text) == (None, True)

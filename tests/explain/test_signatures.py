@@ -51,6 +51,7 @@ def test_ids_are_unique():
 
 def test_causes_refer_only_to_what_exists():
     paths, libraries = {"", *path_ids()}, {owner.name for owner in owners()}
+    assert {owner.path for owner in owners()} <= paths
     for cause in CAUSES:
         diagnosis = diagnosis_of(cause)
         assert not diagnosis.use, cause

@@ -92,6 +92,7 @@ def test_torch_version(text, version):
         ('File "/home/a100/train.py", line 3090, in main', None),
         ("Assertion failed at kernels.cc:125", None),
         ("step 4090", None),
+        ("| 0 GeForce GTX 108... Off |\n| 0 N/A N/A 3090 G /usr/lib/xorg/Xorg 18MiB |", 61),
     ],
 )
 def test_the_gpu_is_the_one_present_not_the_one_required(text, sm):

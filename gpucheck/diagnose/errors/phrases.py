@@ -27,8 +27,9 @@ _WILDCARDS = {
     "*": r"[\s\S]{0,160}?",
     "{need}": r"(?:sm\s?|compute)?_?\(?(?P<need>\d{1,2}(?:\.|,\s?)\d|\d{2,3})(?![\d_])",
     "{code}": (
-        r"(?:cuda[ _]?(?:runtime |driver |execution )?(?:error|failure|failed)|failure with error"
-        r"|init failure|cuinit err|cudagetdevicecount returned)(?:[\s:=(#\[]|with|error|code){1,12}"
+        r"(?:cuda[ _]?(?:runtime |driver |execution )?(?:error|failure|failed)|cuda\sinitialization\sfailure"
+        r"|(?:cuda\sdriver\slibrary|cudart)\sinit\sfailure|cuinit\serr|cudagetdevicecount\sreturned)"
+        r"(?:[ :=(#\[]|with|error|code){1,12}(?=\d+(?![\d%/]))"
     ),
 }
 

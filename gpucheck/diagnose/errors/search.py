@@ -61,8 +61,9 @@ def find_hits(text: Text) -> list[Hit]:
         hits += _hits(text, [each for each in signatures() if each.rank not in _SPECIFIC])
     noticed = {hit.line for hit in hits if hit.signature.rank == "notice"}
     hits = [hit for hit in hits if not _is_overreading(hit, noticed)]
+    hits = _without_fallout(hits)
     if ends_in_plain_bug(text, hits):
-        hits = [hit for hit in hits if not hit.is_warning and hit.signature.rank != "guess"]
+        hits = [hit for hit in hits if not (hit.is_warning or _is_weak(hit.signature))]
     elif _ends_in_something_else(text, hits):
         hits = [hit for hit in hits if not hit.is_warning]
     return sorted(hits, key=_precedence)
@@ -73,6 +74,18 @@ def _is_overreading(hit: Hit, noticed: set[int]) -> bool:
     if hit.signature.is_inference:
         return hit.is_warning or hit.line in noticed
     return hit.signature.rank == "general" and hit.is_warning and hit.line in noticed
+
+
+def _without_fallout(hits: list[Hit]) -> list[Hit]:
+    """A crash or a timeout that comes after a refusal is its result, even if the refusal is only inferred."""
+    refusals = [hit.line for hit in hits if hit.signature.rank == "loose"]
+    return [
+        hit for hit in hits if not (hit.signature.is_fallout and any(line < hit.line for line in refusals))
+    ]
+
+
+def _is_weak(signature: Signature) -> bool:
+    return signature.rank == "guess" or (signature.doubtful and signature.kind == "wrong-results")
 
 
 def text_fits(cause: Cause, text: Text, line: slice) -> bool:

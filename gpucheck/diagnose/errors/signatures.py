@@ -18,10 +18,9 @@ from gpucheck.snapshot import Place
 #   general  wording that many libraries share
 #   symptom  what other faults lead to
 #   loose    words that often go together in a refusal
-#   fallout  says only that something failed before it, in a kernel or on another rank
 #   guess    any failure in GPU code, which means something only beside the machine's facts
 #   notice   printed by programs that then carry on
-Rank = Literal["root", "error", "general", "symptom", "loose", "fallout", "guess", "notice"]
+Rank = Literal["root", "error", "general", "symptom", "loose", "guess", "notice"]
 
 
 class Cause(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -58,6 +57,7 @@ class Signature(Cause, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     match: tuple[str, ...]
     rank: Rank = "error"
+    is_fallout: bool = False  # it says only that something failed before it, in a kernel or on another rank
     case: tuple[Cause, ...] = ()
     settle: str = ""  # the fix that tells its causes apart
     source: str  # what prints it
@@ -82,6 +82,7 @@ class Owner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     marks: tuple[str, ...]  # in its frames, file names and messages
     fixes: tuple[str, ...]  # how to get a build that suits this torch and GPU
     install: tuple[str, ...] = ()  # how to get it in the first place
+    path: str = ""  # the path that says whether it is worth getting for a GPU
 
 
 class Family(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

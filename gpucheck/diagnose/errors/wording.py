@@ -15,9 +15,10 @@ from gpucheck.diagnose.remedies import with_remedies
 from gpucheck.diagnose.torch_fixes import torch_fixes
 from gpucheck.matrix import cuda, ptxas
 from gpucheck.matrix.evaluate import Evaluator
+from gpucheck.matrix.ranges import release, version_in
 from gpucheck.probe.privacy import scrub
 from gpucheck.results import Finding, Fix, Severity
-from gpucheck.snapshot import Ptxas, Snapshot
+from gpucheck.snapshot import Gpu, Ptxas, Snapshot
 
 _WHOLE_VERSION = re.compile(r"\d+\.\d+\.\d+(\.?(a|b|rc|post|dev)\d+)*", re.ASCII)
 # What a sentence says in place of a fact that the report doesn't give.
@@ -31,6 +32,7 @@ UNKNOWN_FACTS = {
     "first_cuda": "a CUDA release that knows this GPU",
     "ptxas_variable": "TRITON_PTXAS_PATH",
     "same_torch": "",
+    "cuda_major": "12",
 }
 
 
@@ -93,6 +95,7 @@ def _facts(context: Context) -> dict[str, str]:
         "first_cuda": first_cuda and f"CUDA {first_cuda} or newer",
         "ptxas_variable": _ptxas_variable(snapshot),
         "same_torch": _same_torch(torch or ""),
+        "cuda_major": version_in(snapshot.torch.cuda, ">=13") and str(release(snapshot.torch.cuda or "")[0]),
     }
     return {name: fact for name, fact in facts.items() if isinstance(fact, str) and fact}
 
@@ -119,14 +122,33 @@ def _fixes(templates: Iterable[str], cause: Cause, context: Context, facts: dict
         if template == "@owner":
             yield from _fixes(context.owner.fixes if context.owner else (), cause, context, facts)
         elif template == "@install":
-            named = context.named_in_line
-            yield from _fixes(named.install if named else (), cause, context, facts)
+            yield from _installation(cause, context, facts)
         elif template.startswith("@"):
             directive, _, rule_of_thumb = template.partition(" ")
             advice = [parse_fix(rule_of_thumb, facts)] if rule_of_thumb else []
             yield from DIRECTIVES[directive](cause, context, advice)
         else:
             yield _in_local_terms(parse_fix(template, facts), context.snapshot)
+
+
+def _installation(cause: Cause, context: Context, facts: dict[str, str]) -> Iterator[Fix]:
+    """How to get the library that the message misses, unless no release of it runs on this GPU."""
+    named, gpu = context.named_in_line, context.snapshot.gpu
+    if (
+        named
+        and named.path
+        and gpu
+        and gpu.sm
+        and _on_its_own(gpu).verdict(named.path).status == "unsupported"
+    ):
+        yield Fix(f"{named.name} does not run on {gpu.label}: choose a backend that does without it.")
+    elif named:
+        yield from _fixes(named.install, cause, context, facts)
+
+
+def _on_its_own(gpu: Gpu) -> Evaluator:
+    """The GPU with whatever software suits it."""
+    return Evaluator(Snapshot(origin="described", gpus=(gpu,)))
 
 
 def _in_local_terms(fix: Fix, snapshot: Snapshot) -> Fix:
@@ -177,7 +199,7 @@ def _other_paths(cause: Cause, context: Context, advice: list[Fix]) -> Iterator[
     """Those of the cause's `offer` that this GPU doesn't rule out."""
     if context.snapshot.gpu is None or context.snapshot.sm is None:
         return
-    same_gpu = Evaluator(Snapshot(origin="described", gpus=(context.snapshot.gpu,)))
+    same_gpu = _on_its_own(context.snapshot.gpu)
     running = [path for path in cause.offer if same_gpu.verdict(path).status == "native"]
     if running:
         text = f"Use a path that {context.snapshot.gpu.label} can run: {', '.join(running)}."

@@ -40,11 +40,10 @@ _STATED_SM = (
     r"(?:^gpu|^device)\b[^\n]{0,40}?(?=\bsm_?\d)",
 )
 # These count only when no GPU is named: "on sm120", "my card (sm_86)".
-# A remark that lists it among other facts counts too: "flashinfer 0.5, SM120".
-_MENTIONED_SM = (
-    r"(?:\w (?=\(sm_?\d+[af]?\))|\bon (?:an? |my )?(?=sm_? ?\d)"
-    r"|^(?:(?:(?!\bsm_?\d|error|support|\n).){1,60},\s)?(?=sm_?\d+[af]?(?:,(?!\ssm)|$)))"
-)
+_MENTIONED_SM = r"(?:\w (?=\(sm_?\d+[af]?\))|\bon (?:an? |my )?(?=sm_? ?\d))"
+# So does one in a list of facts, as in "flashinfer 0.5, SM120", if the text has no other.
+_LISTED_SM = r"^(?:(?:(?!error|support|compil|buil|arch|target|\n).){1,60},\s)?(?=sm_?\d+[af]?(?:,|$))"
+_ANY_SM = re.compile(r"\bsm_?(\d+)")
 # From one of these words to the end of its sentence, a GPU's name is a requirement or an example.
 _DEMAND = re.compile(
     r"\b(?:only (?:support|avail|work|run|compat)|(?:support|availabl)\w* only|requires?\b|such as\b|e\.g\."
@@ -63,14 +62,16 @@ _NICKNAME = re.compile(
 )
 _MOST_NICKNAMES = 50
 _NOT_A_REMARK = re.compile(
-    r"error|\b(?:line|step|epoch|port|pid|size|shape|seed|iter\w*|tokens|[mg]i?b|ms|x)\b"
+    r"error|\b(?:line|step|epoch|port|pid|size|shape|seed|iter\w*|tokens|\d*[mg]ib|[mg]b|ms|x|n/a)\b"
 )
 _ABOUT_A_GPU = re.compile(
     r"gpu|nvidia|[gr]tx|card|vram|显卡|\b(?:a|my|on|with|using) \d{4}\b"
     r"|^\d{4} .*(?:ubuntu|windows|cuda|docker)"
 )
 # "RTX 50 series" leaves the model open, and an older nvidia-smi cuts a name to "GeForce RTX 208...".
-_SERIES = re.compile(r"(?:RTX ?|\b(?=\d0 系))([2-5]0)(?:xx|x0|00 series|(?![\w.]))", re.IGNORECASE)
+_SERIES = re.compile(
+    r"(?:RTX ?|\b(?=\d0 系))([2-5]0)(?:xx|x0|00 series|(?![\w.]))(?!.{0,12}support)", re.IGNORECASE
+)
 _CUT_NAME = re.compile(r"[GR]TX \d{3}(?=\.\.\.)")
 # Chinese and Japanese put no space around a name.
 _CJK = "[\u3001-\u30ff\u4e00-\u9fff]"
@@ -82,7 +83,9 @@ def gpus_named(text: str) -> tuple[Gpu, ...]:
     prose = _SCRIPT_CHANGE.sub(" ", _DEMAND.sub("", text))
     outside_paths = _PATH.sub("", prose)
     named = gpus_in_text(outside_paths) or list(dict.fromkeys(_nicknamed(outside_paths.lower())))
-    sm = _stated_sm(prose.lower(), _STATED_SM if named else (*_STATED_SM, _MENTIONED_SM))
+    lowered = prose.lower()
+    weak = (_MENTIONED_SM, _LISTED_SM) if len(set(_ANY_SM.findall(lowered))) == 1 else (_MENTIONED_SM,)
+    sm = _stated_sm(lowered, _STATED_SM if named else (*_STATED_SM, *weak))
     if sm is None and not named:
         sm = _sm_of_partial_name(prose)
     if sm is not None:
