@@ -95,6 +95,7 @@ def test_a_harmless_warning_does_not_hide_a_later_one_that_matters():
     assert explain(text)[0].kind == "cpu-only-build"
 
 
+TRACEBACK = 'Traceback (most recent call last):\n  File "app.py", line 1, in <module>\n'
 CRASH = "A100\nRuntimeError: CUDA error: an illegal memory access was encountered\n"
 
 
@@ -114,13 +115,15 @@ def test_a_crash_comes_before_the_failures_that_follow_it(later):
         "RTX 3090\nNameError: name 'awq_config' is not defined",
         "upload failure with error code 2",
         "fp16\n{'loss': nan}\nFileNotFoundError: [Errno 2] No such file or directory: 'val.json'",
-        "RTX 3090 fp16\nNo NaN detected in gradients\nbest_loss: inf\n!!!!!!!!!!!! TRAINING FINISHED !!!!!!!!!!!!",
+        "fp16\nNo NaN detected in gradients\nbest_loss: inf\n!!!!!!!!!!!! TRAINING FINISHED !!!!!!!!!!!!",
         "torch 2.4.0+cu121\nCompiling flash_fwd_hdim64, sm_100",
         "torch 2.8.0+cu128\nsm_50\nsm_90",
         "torch 2.4.0+cu121\nThis release adds RTX 50 series support.",
         "H20, torch 2.8.0+cu128\nFloating point exception (core dumped)",
         "grpc ResourceExhaustedError: Received message larger than max",
         "Error Internal Server Error 500",
+        "bitsandbytes was compiled without GPU support.\n" + TRACEBACK + "ValueError: no such template",
+        "RTX 3060, torch 2.4.0+cpu\n" + TRACEBACK + "ValueError: no such template",
     ],
 )
 def test_familiar_words_in_other_matters_are_no_finding(text):

@@ -9,7 +9,13 @@ from msgspec.structs import replace
 from gpucheck.diagnose import driver, stack
 from gpucheck.diagnose.errors.context import Context
 from gpucheck.diagnose.errors.reasoners import holds
-from gpucheck.diagnose.errors.search import Hit, ends_in_plain_bug, find_hits, searchable
+from gpucheck.diagnose.errors.search import (
+    Hit,
+    ends_in_plain_bug,
+    ends_in_something_else,
+    find_hits,
+    searchable,
+)
 from gpucheck.diagnose.errors.signatures import Cause, cases_of, diagnosis_of
 from gpucheck.diagnose.errors.wording import UNKNOWN_FACTS, distinct_fixes, parse_fix, write_finding
 from gpucheck.matrix.evaluate import Evaluator
@@ -31,7 +37,10 @@ def explain_text(text: str, snapshot: Snapshot) -> tuple[Finding, ...]:
         if len(findings) < _MOST_FINDINGS and _is_news(hit, explained) and holds(hit.signature, context):
             findings += _diagnose(context, "warning" if hit.is_warning else "error")
             explained.append(hit)
-    if (hits or snapshot.origin == "text") and not ends_in_plain_bug(report, hits):
+    is_beside_the_point = ends_in_plain_bug(report, hits) or (
+        not hits and ends_in_something_else(report, hits)
+    )
+    if (hits or snapshot.origin == "text") and not is_beside_the_point:
         is_vague = not any(hit.is_specific for hit in explained)
         findings = _with_environment(findings, snapshot, is_vague=is_vague)
     first_of_id = {finding.id: finding for finding in reversed(findings)}

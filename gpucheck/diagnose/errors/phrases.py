@@ -40,6 +40,7 @@ class Text:
     def __init__(self, cleaned: str) -> None:
         self._cleaned = cleaned
         self.lowered: str = _QUOTE.sub("", cleaned).encode(errors="replace").lower().decode()
+        self.first_traceback = self.lowered.find("traceback (most recent call last)")  # -1 if none
         self._squeezed = self.lowered.replace(" ", "").replace("\n", "")
 
     def has(self, phrases: Iterable[str]) -> bool:

@@ -15,6 +15,7 @@ _SPECIFIC: tuple[Rank, ...] = ("root", "error")
 _MOST_MATCHES = 200
 _FRAME_LINES = 5  # a frame's file, a statement of two lines or so, and its carets
 _RAISED = re.compile(r"^[\w.]*(?:error|exception): ", re.MULTILINE)
+_EXCEPTION = re.compile(r"^[\w.]+(?:error|exception): ", re.MULTILINE)  # not a logger's "ERROR: "
 _FAILURE = re.compile("error|exception|assert|raise|fail|fatal|abort")
 _WARNING = re.compile(r"warn(?!.*fatal)|^w\d{4} |^\[w\b|\bw (?:tensorflow|external)/")
 _CARRIES_ON = re.compile(
@@ -64,7 +65,7 @@ def find_hits(text: Text) -> list[Hit]:
     hits = _without_fallout(hits)
     if ends_in_plain_bug(text, hits):
         hits = [hit for hit in hits if not (hit.is_warning or _is_weak(hit.signature))]
-    elif _ends_in_something_else(text, hits):
+    elif ends_in_something_else(text, hits):
         hits = [hit for hit in hits if not hit.is_warning]
     return sorted(hits, key=_precedence)
 
@@ -111,10 +112,10 @@ def ends_in_plain_bug(text: Text, hits: list[Hit]) -> bool:
     return any(found.start() not in explained for found in _PLAIN_EXCEPTION.finditer(text.lowered))
 
 
-def _ends_in_something_else(text: Text, hits: list[Hit]) -> bool:
+def ends_in_something_else(text: Text, hits: list[Hit]) -> bool:
     """Whether what was raised is unknown and names nothing of the GPU, so that warnings are only noise."""
     explained = {hit.line for hit in hits}
-    lines = [text.line_of(found) for found in islice(_RAISED.finditer(text.lowered), _MOST_MATCHES)]
+    lines = [text.line_of(found) for found in islice(_EXCEPTION.finditer(text.lowered), _MOST_MATCHES)]
     return bool(lines) and not any(
         line.start in explained or Text(text.lowered[line]).has(["@gpu-matters"]) for line in lines
     )
@@ -147,8 +148,14 @@ def _hit(text: Text, signature: Signature, match: re.Match[str]) -> Hit:
     warned = _WARNING.search(text.lowered[line.start : match.start()]) or _CARRIES_ON.search(
         text.lowered[line]
     )
-    is_warning = signature.rank == "notice" or (signature.rank != "root" and warned is not None)
+    carried_on = warned is not None or _is_remark_before_traceback(text, line)
+    is_warning = signature.rank == "notice" or (signature.rank != "root" and carried_on)
     return Hit(signature, match, line.start, is_warning)
+
+
+def _is_remark_before_traceback(text: Text, line: slice) -> bool:
+    """A program that went on to fail elsewhere did not stop at this line."""
+    return line.stop < text.first_traceback and not _FAILURE.search(text.around(line, before=1))
 
 
 def _precedence(hit: Hit) -> tuple[bool, bool, int, int, int]:
