@@ -34,6 +34,8 @@ class Channel:
         self._input = os.fdopen(os.dup(0), encoding="ascii")
         os.dup2(2, 1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        if sys.platform != "win32":  # a fork that kept the line open would hide our crash from the parent
+            os.register_at_fork(after_in_child=lambda: os.dup2(2, self._output.fileno()))
         self._sending = threading.Lock()
         self._received: SimpleQueue[str] = SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()

@@ -17,6 +17,7 @@ from contextvars import ContextVar
 
 from gpucheck._layout import PACKAGE_DIR
 from gpucheck.exits import BY_SIGNAL
+from gpucheck.lifeline import Lifeline
 
 TYPE_CHECKING = False  # children start before the slow imports, and `typing` is one
 if TYPE_CHECKING:
@@ -42,16 +43,23 @@ class Child:
     """A running child. `spawn` makes one, and leaving a `with` block kills it."""
 
     def __init__(self, command: Sequence[str]) -> None:
-        self._process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env={**os.environ, **extra_variables.get({})},
-            start_new_session=True,  # so that its own children, such as compilers, can be killed with it
-            # Windows ignores that option, and would pass the console's Ctrl+C on to the child.
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
+        self._lifeline = Lifeline()
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=self._lifeline.childs_end,
+                env={**os.environ, **extra_variables.get({})},
+                start_new_session=True,  # so that its own children, such as compilers, can be killed with it
+                # Windows ignores that option, and would pass the console's Ctrl+C on to the child.
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+        except BaseException:
+            self._lifeline.close()
+            raise
+        self._lifeline.tie_to(self._process.pid)
         atexit.register(self.stop)
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._last_errors: deque[bytes] = deque(maxlen=60)
@@ -110,6 +118,7 @@ class Child:
                 os.killpg(self._process.pid, signal.SIGKILL)
         assert self._process.stdin
         self._process.stdin.close()
+        self._lifeline.close()
 
     def join(self, seconds: float) -> None:
         """After `stop`, wait for our threads to end: Python warns of a fork while any is alive."""
