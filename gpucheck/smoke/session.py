@@ -88,7 +88,9 @@ class Session:
             failure = _receive(worker, catalogue().import_deadline).failure
         except ChildFailure as death:
             return _ending_of_death(death, "import torch ", worker.error_output)
-        return None if failure is None else Ending("failed", _with_output(failure, worker.error_output))
+        if failure is None:
+            return None
+        return _unless_obstructed(Ending("failed", _with_output(failure, worker.error_output)))
 
     def _ask(self, test: SmokeTest, device: int) -> Ending:
         worker = self._worker

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import mmap
 import os
@@ -25,6 +26,12 @@ class ForeignBinary(NotABinary):
     """The file is for another processor or system."""
 
 
+def _blame(error: OSError, path: str) -> Exception:
+    """A limit on this process says nothing about the file."""
+    is_a_limit = error.errno in (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+    return error if is_a_limit else Unreadable(f"cannot be read: {error.strerror}", path)
+
+
 class Span(NamedTuple):
     offset: int
     size: int
@@ -41,7 +48,7 @@ class Reader(io.FileIO):
         try:
             super().__init__(path)
         except OSError as error:
-            raise Unreadable(f"cannot be read: {error.strerror}", path) from None
+            raise _blame(error, path) from None
         self.path = path
         self.size = os.fstat(self.fileno()).st_size
 
@@ -51,7 +58,7 @@ class Reader(io.FileIO):
         try:
             return mmap.mmap(self.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
-            raise Unreadable(f"cannot be read: {error.strerror}", self.path) from None
+            raise _blame(error, self.path) from None
 
     def close(self) -> None:
         if "mapped" in self.__dict__:
