@@ -92,6 +92,12 @@ def test_torch_version(text, version):
         ('File "/home/a100/train.py", line 3090, in main', None),
         ("Assertion failed at kernels.cc:125", None),
         ("step 4090", None),
+        ("2080 tests passed", None),
+        ("There is no support for RTX 50 series", None),
+        ("GPU 0: Tesla T4\nFP8 needs a Hopper GPU (compute capability 9.0) or newer", 75),
+        ("Tesla T4\nMinimum GPU compute capability: 8.0", 75),
+        ("use an Ampere GPU (compute capability 8.0) or newer", None),
+        ("The current PyTorch install supports CUDA capabilities sm_80 sm_86\nsm_90", None),
         ("| 0 GeForce GTX 108... Off |\n| 0 N/A N/A 3090 G /usr/lib/xorg/Xorg 18MiB |", 61),
     ],
 )

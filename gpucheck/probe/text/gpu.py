@@ -14,7 +14,7 @@ from gpucheck.matrix.gpus import find_gpu, gpus_in_text
 from gpucheck.snapshot import Gpu
 
 _NUMBER = r"\d{1,2}(?:\.|, ?| ?, minor=| (?=\d is ))\d|\d{2,3}"
-_SM = rf"[^\w<>]{{0,6}}(?:sm_? ?)?(?P<sm>{_NUMBER})(?!\.?\d|\+| or | and )"
+_SM = rf"[^\w<>]{{0,6}}(?:sm_? ?)?(?P<sm>{_NUMBER})(?!\.?\d|\+|\)? or | and )"
 # Wordings in which a library reports the capability that it found, surest first.
 _STATED_SM = (
     r"current(?: device| gpu)?(?: compute| cuda)? (?:capability|arch(?:itecture)?)(?: is)?",
@@ -25,8 +25,7 @@ _STATED_SM = (
     r"with cuda capability",
     r"cuda device capability(?=:)",
     r"highest compute capability(?: among gpus detected)?",
-    r"(?:, |^|- |\] |detected |major and minor |gpu \(?)compute capability(?:=|:|(?= \d+\.\d(?:[,)]|$)))",
-    r"(?:extension for compute capability|selected architecture|expecting compute)",
+    r"(?:, |^|- |\] |detected |major and minor |, gpu )compute capability(?:=|:|(?= \d+\.\d(?:,|$)))",
     r"(?:compute_cap|runtime compute cap)\b",
     r"(?:current device|unsupported cuda architecture:|\bgot|only has)(?= sm)",
     r"(?<![\w.])cc(?=[=:])",
@@ -40,13 +39,16 @@ _STATED_SM = (
     r"(?:^gpu|^device)\b[^\n]{0,40}?(?=\bsm_?\d)",
 )
 # These count only when no GPU is named: "on sm120", "my card (sm_86)".
-_MENTIONED_SM = r"(?:\w (?=\(sm_?\d+[af]?\))|\bon (?:an? |my )?(?=sm_? ?\d))"
+_MENTIONED_SM = (
+    r"(?:\w (?=\(sm_?\d+[af]?\))|\bon (?:an? |my )?(?=sm_? ?\d)"
+    r"|gpu \(compute capability|extension for compute capability|selected architecture|expecting compute)"
+)
 # So does one in a list of facts, as in "flashinfer 0.5, SM120", if the text has no other.
 _LISTED_SM = r"^(?:(?:(?!error|support|compil|buil|arch|target|\n).){1,60},\s)?(?=sm_?\d+[af]?(?:,|$))"
 _ANY_SM = re.compile(r"\bsm_?(\d+)")
 # From one of these words to the end of its sentence, a GPU's name is a requirement or an example.
 _DEMAND = re.compile(
-    r"\b(?:only (?:support|avail|work|run|compat)|(?:support|availabl)\w* only|requires?\b|such as\b|e\.g\."
+    r"\b(?:only (?:support|avail|work|run|compat)|(?:support|availabl)\w* only|requires?\b|needs\b|such as\b|e\.g\."
     r"|designed for|works? (?:fine|well|ok)\w* (?:on|with)|(?:is|are) supported on|please use|you need)"
     r"(?:(?!\. |, but | but |; |, current )[^\n]){0,200}",
     re.IGNORECASE,
@@ -62,16 +64,12 @@ _NICKNAME = re.compile(
 )
 _MOST_NICKNAMES = 50
 _NOT_A_REMARK = re.compile(
-    r"error|\b(?:line|step|epoch|port|pid|size|shape|seed|iter\w*|tokens|\d*[mg]ib|[mg]b|ms|x|n/a)\b"
+    r"error|\b(?:line|step|epoch|port|pid|size|shape|seed|iter\w*|tokens|tests|files|samples|images|\d*[mg]ib|[mg]b|ms|x|n/a)\b"
 )
-_ABOUT_A_GPU = re.compile(
-    r"gpu|nvidia|[gr]tx|card|vram|显卡|\b(?:a|my|on|with|using) \d{4}\b"
-    r"|^\d{4} .*(?:ubuntu|windows|cuda|docker)"
-)
+_ABOUT_A_GPU = re.compile(r"gpu|nvidia|[gr]tx|card|vram|显卡|\b(?:a|my|on|with|using) \d{4}\b")
 # "RTX 50 series" leaves the model open, and an older nvidia-smi cuts a name to "GeForce RTX 208...".
-_SERIES = re.compile(
-    r"(?:RTX ?|\b(?=\d0 系))([2-5]0)(?:xx|x0|00 series|(?![\w.]))(?!.{0,12}support)", re.IGNORECASE
-)
+_SERIES = re.compile(r"(?:RTX ?|\b(?=\d0 系))([2-5]0)(?:xx|x0|00 series|(?![\w.]))", re.IGNORECASE)
+_ABOUT_SUPPORT = re.compile(r"support for .{0,20}|RTX.{0,14} support", re.IGNORECASE)
 _CUT_NAME = re.compile(r"[GR]TX \d{3}(?=\.\.\.)")
 # Chinese and Japanese put no space around a name.
 _CJK = "[\u3001-\u30ff\u4e00-\u9fff]"
@@ -104,7 +102,7 @@ def _nicknamed(text: str) -> Iterator[Gpu]:
 
 
 def _sm_of_partial_name(text: str) -> int | None:
-    cut, series = _CUT_NAME.search(text), _SERIES.search(text)
+    cut, series = _CUT_NAME.search(text), _SERIES.search(_ABOUT_SUPPORT.sub("", text))
     a_member = f"{cut[0]}0" if cut else f"RTX {series[1]}80" if series else ""
     return next((gpu.sm for gpu in gpus_in_text(a_member)), None)
 
