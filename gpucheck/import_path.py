@@ -29,10 +29,13 @@ def package_folders(search_path: tuple[object, ...]) -> tuple[str, ...]:
 
 
 def variables_for(search_path: tuple[object, ...]) -> dict[str, str]:
-    """Folders of mere scripts are left out, since a child could import one by mistake."""
+    """Folders of mere scripts are left out, since a child could import one by mistake, unless one hides torch."""
     listed = map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     standard_library = str(Path(os.__file__).parent)  # it has to stay ahead of site-packages
-    kept = {standard_library, *listed, *package_folders(search_path)}
+    hiding = (
+        each for each in search_path if isinstance(each, str) and os.access(Path(each, "torch.py"), os.F_OK)
+    )
+    kept = {standard_library, *listed, *package_folders(search_path), *hiding}
     return {"PYTHONPATH": os.pathsep.join(str(folder) for folder in search_path if folder in kept)}
 
 

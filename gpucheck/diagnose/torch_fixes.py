@@ -20,7 +20,7 @@ from gpucheck.matrix import checks, cuda, gpus, installs, wheels
 from gpucheck.matrix.evaluate import Evaluator
 from gpucheck.matrix.ranges import describe_versions, release
 from gpucheck.results import Fix
-from gpucheck.snapshot import Driver, Gpu, Package, Snapshot
+from gpucheck.snapshot import HIDES_PACKAGE, Driver, Gpu, Package, Snapshot
 
 _DRIVER_DOWNLOADS = "https://www.nvidia.com/drivers"
 _FORWARD_COMPATIBILITY = "https://docs.nvidia.com/deploy/cuda-compatibility/"
@@ -30,6 +30,8 @@ _COMMONEST_SM = 86
 
 def torch_fixes(snapshot: Snapshot) -> tuple[Fix, ...]:
     """Ways to a torch that computes on the selected GPU, best first."""
+    if (snapshot.packages.get("torch", Package()).broken or "").endswith(HIDES_PACKAGE):
+        return (Fix("Rename that file, or take its folder off PYTHONPATH, where an empty entry means '.'."),)
     if _FORCE_JIT in snapshot.host.variables:
         unforced = without_variable(snapshot, _FORCE_JIT)
         if checks.torch_build(unforced).status == "native":

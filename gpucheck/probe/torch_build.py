@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from gpucheck.probe.interpreter import read_text
-from gpucheck.snapshot import Host, Package, TorchBuild
+from gpucheck.snapshot import HIDES_PACKAGE, Host, Package, TorchBuild
 
 _ASSIGNMENT = re.compile(r"""^(\w+)(?: *:[^=\n]+)? *= *(?:None|['"]([\w.+!-]*)['"])""", re.MULTILINE)
 _NVIDIA_RELEASE = re.compile(r"[+.]nv\d")  # as in 2.8.0a0+5228986c39.nv25.06
@@ -20,7 +20,7 @@ def read_torch(module: Path | None, listed: Package | None, host: Host) -> tuple
     """`module` is what `import torch` would run, and `listed` is what the metadata says."""
     if module is None or module.name != "__init__.py":
         hidden = module is not None and module.is_file()
-        reason = f"{module} is imported in its place" if hidden else "torch/__init__.py is missing"
+        reason = f"{module} {HIDES_PACKAGE}" if hidden else "torch/__init__.py is missing"
         return listed and replace(listed, broken=listed.broken or reason), TorchBuild()
 
     stated: dict[str, str] = dict(_ASSIGNMENT.findall(read_text(module.with_name("version.py"))))
