@@ -8,6 +8,10 @@ import sys
 
 from gpucheck.errors import InputError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import TextIO
+
 OK, PROBLEM, BAD_INPUT, CANNOT_TELL = range(4)
 BY_SIGNAL = 128  # plus the signal's number, as shells report it
 _INTERRUPTED, _PIPE_CLOSED = BY_SIGNAL + 2, BY_SIGNAL + 13
@@ -22,7 +26,7 @@ def report(error: BaseException) -> int:
 
         _say(clean(str(error)))
         return BAD_INPUT
-    _drop_unwritable_output()
+    _flush_or_drop(sys.stdout)
     if isinstance(error, BrokenPipeError):
         return _PIPE_CLOSED
     if isinstance(error, OSError | MemoryError):
@@ -42,14 +46,20 @@ def _describe(error: BaseException) -> str:
     return f"{error!r:.300} at {file}:{frame.lineno}"
 
 
-def _drop_unwritable_output() -> None:
+def _flush_or_drop(stream: TextIO) -> None:
     """Python flushes again at exit, and would print that failure too."""
     try:
-        sys.stdout.flush()
+        stream.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def say_aside(line: str) -> None:
+    """Print to standard error, whose being closed or full must not cost the answer."""
+    with contextlib.suppress(OSError):
+        print(line, file=sys.stderr)
+    _flush_or_drop(sys.stderr)
 
 
 def _say(message: str) -> None:
-    with contextlib.suppress(OSError):
-        print(f"gpucheck: {message}", file=sys.stderr)
+    say_aside(f"gpucheck: {message}")

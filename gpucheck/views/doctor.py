@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.text import Text
 
+from gpucheck.exits import say_aside
 from gpucheck.report import Report
 from gpucheck.results import Verdict
 from gpucheck.views import machine
@@ -136,4 +136,4 @@ def _announce_once(known: Report, title: str) -> None:
         gpu = known.snapshot.gpu
         problems = [each.title for each in known.findings if each.severity != "note"]
         so_far = problems[0].rstrip(".") if problems else "no problem so far"
-        print(clean(f"{gpu.label if gpu else 'No GPU'}: {so_far}. Testing torch..."), file=sys.stderr)
+        say_aside(clean(f"{gpu.label if gpu else 'No GPU'}: {so_far}. Testing torch..."))

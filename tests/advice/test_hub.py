@@ -120,6 +120,11 @@ def test_the_callers_hub_settings_are_left_as_they_were(hub, tmp_path):
     ]
 
 
+def test_a_cache_that_cannot_be_written_is_not_called_offline(hub, tmp_path):
+    result = ask("acme/open", hub.server_port, tmp_path, HF_HUB_CACHE="/dev/null/hub")
+    assert (result.returncode, "HF_HOME" in result.stderr) == (2, True)
+
+
 def test_every_shard_is_counted(hub, tmp_path):
     advice = json.loads(ask("acme/sharded", hub.server_port, tmp_path).stdout)
     assert advice["memory"]["parts"]["Weights"] == len(SHARDS) * 2**27

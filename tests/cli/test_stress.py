@@ -141,6 +141,7 @@ def test_damaged_metadata(machine):
         ("os.kill(os.getpid(), signal.SIGKILL)", "killed"),
         ("os.kill(os.getpid(), signal.SIGTERM)", "killed"),
         ("raise MemoryError", "ram-full"),
+        ("raise ImportError('libcublas.so.13: failed to map segment from shared object')", "ram-full"),
         ("raise RuntimeError('CUDA error: out of memory')", "memory-full"),
         ("open('/dev/full', 'wb', 0).write(b'x')", "disk-full"),
         ("os.makedirs('/dev/null/nobody/.triton/cache')", "nowhere-to-write"),
@@ -168,6 +169,12 @@ def test_a_torch_killed_on_import_is_not_called_broken(machine):
     code, report = machine.doctor()
     assert (code, ids(report)) == (3, ["could-not-test-killed"])
     assert verdict(report, "torch.cuda") == ("native", "matrix")
+
+
+def test_a_torch_that_meets_a_limit_on_import_is_not_called_broken(machine):
+    machine.set_faults({"import": "raise ImportError('failed to map segment from shared object')"})
+    code, report = machine.doctor()
+    assert (code, ids(report)) == (3, ["could-not-test-ram-full"])
 
 
 def test_a_nearly_full_gpu_is_no_verdict(machine):
@@ -241,6 +248,40 @@ def test_an_interrupted_doctor_gives_no_verdict(machine, tmp_path, stage, number
     assert doctor.returncode == (-number if number == signal.SIGKILL else 128 + number)
 
 
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
+def test_a_child_that_hangs_with_the_gil_does_not_outlive_the_doctor(machine, number):
+    machine.set_faults({"import": "import ctypes; log('waiting'); ctypes.PyDLL(None).sleep(600)"})
+    doctor = machine.start("--json")
+    wait_until(lambda: "waiting" in machine.log.read_text())
+    doctor.send_signal(number)
+    doctor.communicate()
+    wait_until(lambda: not machine.processes())
+
+
+def test_a_crash_is_not_taken_for_a_hang_while_a_fork_lives_on(machine):
+    machine.set_faults({"import": "os.abort() if os.fork() else hang()"})
+    code, report = machine.doctor()
+    assert (code, ids(report)) == (1, ["torch-import-failed"])
+
+
+def test_a_full_standard_error_does_not_cost_the_report(machine):
+    with Path("/dev/full").open("w") as full:
+        command = [*COMMAND, "doctor", "--python", machine.python]
+        result = subprocess.run(
+            command, env=environment(**machine.variables), stdout=subprocess.PIPE, stderr=full
+        )
+    assert (result.returncode, b"Ready" in result.stdout) == (0, True)
+
+
+def test_a_stray_torch_is_seen_from_the_program_beside_it_and_renaming_is_the_fix(machine, tmp_path):
+    (tmp_path / "torch.py").touch()
+    program = "import gpucheck; print(gpucheck.check(quick=True, show=False).findings[0].fixes)"
+    (tmp_path / "program.py").write_text(program)
+    variables = environment(**machine.variables)
+    variables["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(machine.stand_ins.site)])
+    assert b"Rename" in subprocess.check_output([sys.executable, tmp_path / "program.py"], env=variables)
+
+
 def patched(patch, *arguments):
     program = f"{patch}\nfrom gpucheck.__main__ import main; main()"
     command = [sys.executable, "-c", program, *arguments]
@@ -304,6 +345,15 @@ def test_a_report_is_found_among_what_else_the_terminal_showed():
     assert gpucheck_json("doctor", "--from", "-", input=pasted) == gpucheck_json(
         "doctor", "--from", "-", input=REPORT
     )
+
+
+def test_a_report_with_task_labels_is_read_and_one_without_its_start_is_refused():
+    labelled = "".join(f" 0: {line}" for line in REPORT.splitlines(keepends=True))
+    assert gpucheck_json("doctor", "--from", "-", input=labelled) == gpucheck_json(
+        "doctor", "--from", "-", input=REPORT
+    )
+    headless = gpucheck("doctor", "--from", "-", input=REPORT[200:])
+    assert (headless.returncode, "not a whole report" in headless.stderr) == (2, True)
 
 
 def test_a_simulated_report_says_so():

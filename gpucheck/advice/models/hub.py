@@ -127,6 +127,8 @@ def _cause(error: BaseException) -> str:
         return "the Hub is off limits in offline mode (HF_HUB_OFFLINE)"
     if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
         return _cause(error.__cause__)
+    if isinstance(error, OSError) and error.filename:
+        return f"its files cannot be saved ({error.strerror}), so set HF_HOME to a folder that can be written"
     response = getattr(error, "response", None)
     if response is not None:
         meaning = ", so it may be gated or private" if response.status_code in (401, 403) else ""
