@@ -128,9 +128,11 @@ def test_check_notices_an_upgrade_under_a_loaded_package(tmp_path):
 
 def test_the_examples_in_the_manual_run(tmp_path):
     pytest.importorskip("torch")
-    pages = [(ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "hook.md")]
+    pages = [
+        (ROOT / name).read_text(encoding="utf-8") for name in ("docs/api.md", "docs/hook.md", "README.md")
+    ]
     examples = [example for page in pages for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL)]
-    assert len(examples) >= 4
+    assert len(examples) >= 5
     Workplace(tmp_path, "two-unlike", torch=None).passes("import pytest, torch", *examples)
 
 

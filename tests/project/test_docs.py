@@ -1,21 +1,58 @@
+import json
+import os
 import re
 import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
 
 import pytest
 
 from scripts import generate_matrix_page
-from tests.support.cli import ROOT, gpucheck
+from tests.support.cli import COMMAND, ROOT
+from tests.support.fake_environment import shell_script
+from tests.support.models import LLAMA_8B
+from tests.support.programs import Workplace
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-# A command for a described machine gives the same answer anywhere, so each one in the docs can be run.
+# Every command line that starts gpucheck, but for synopses and those that need another program.
 EXAMPLES = sorted(
     {
         command
         for page in PAGES
-        for command in re.findall(r"^(?:\$ )?gpucheck (.*--gpu .*)$", page.read_text(encoding="utf-8"), re.M)
-        if not re.search(r"[|<>\\\[]|/|\.(log|txt|json|whl|so)\b", command)
+        for block in re.findall(
+            r"^```(?:sh|console)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S
+        )
+        for command in re.findall(
+            r"^(?:\$ )?((?:python .* \| )?gpucheck [a-z]+\b.*?)(?: +#.*)?$", block, re.M
+        )
+        if not re.search(r"\[|torchrun|vllm serve", command)
     }
 )
+ERROR = "CUDA error: no kernel image is available for execution on the device"
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    """A simulated T4, and the files that the examples name."""
+    place = Workplace(tmp_path_factory.mktemp("examples"), torch=None)
+    folder = place.folder
+    for name in ("bin", "build", "my-model", "tests/reports"):
+        (folder / name).mkdir(parents=True)
+    shell_script(folder / "bin/gpucheck", f'exec {shlex.join(COMMAND)} "$@"')
+    shell_script(folder / "bin/python", f'exec {shlex.quote(sys.executable)} "$@"')
+    place.variables["PATH"] = os.pathsep.join([str(folder / "bin"), os.environ["PATH"]])
+    place.packages.add("flash-attn", "2.8.3")
+    place.write(f"print('started'); raise RuntimeError({ERROR!r})", name="train.py")
+    place.write(ERROR, name="train.log")
+    place.write(ERROR, name="issue.txt")
+    place.write(json.dumps(LLAMA_8B), name="my-model/config.json")
+    shutil.copy(ROOT / "tests/reports/h100-torch-2.11.json", folder / "report.json")
+    subprocess.run(["cc", "-shared", "-xc", "-", "-o", folder / "build/ext.so"], input=b"int x;", check=True)
+    with zipfile.ZipFile(folder / "some.whl", "w") as wheel:
+        wheel.write(folder / "build/ext.so", "some/ext.so")
+    return place
 
 
 def test_the_matrix_page_is_current():
@@ -23,10 +60,11 @@ def test_the_matrix_page_is_current():
 
 
 @pytest.mark.parametrize("command", EXAMPLES)
-def test_an_example_gives_an_answer(command):
-    result = gpucheck(*shlex.split(command, comments=True))
+def test_an_example_gives_an_answer(place, command):
+    result = place.call("sh", "-c", command)
     assert result.returncode in (0, 1), result.stderr
-    assert result.stdout
+    assert result.stdout or " > " in command
+    assert "Traceback" not in result.stderr or " run " in command
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
