@@ -29,7 +29,7 @@ def package_folders(search_path: tuple[object, ...]) -> tuple[str, ...]:
 
 
 def variables_for(search_path: tuple[object, ...]) -> dict[str, str]:
-    """Folders of mere scripts are left out, since a child could import one by mistake, unless one hides torch."""
+    """A child could import a script by mistake, so folders of those are left out unless one hides torch."""
     listed = map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     standard_library = str(Path(os.__file__).parent)  # it has to stay ahead of site-packages
     hiding = (
