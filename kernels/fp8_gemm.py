@@ -3,13 +3,15 @@
 # mypy: allow-untyped-decorators
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 import triton
 import triton.language as tl
 
 from gpucheck.errors import InputError
 
-from . import accuracy, launching
+from . import accuracy, launching, plans
 from .fp8_quantize import BLOCK, DTYPES, FIRST_SM, FP8, Blockwise, dequantize
 from .launching import ceil_div
 
@@ -25,12 +27,12 @@ _HOPPER_OUTPUTS_PER_MULTIPROCESSOR = 10_000
 
 def gemm_1x128_128x128(a: Blockwise, b: Blockwise, out_dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
     """Activations by weights: a layer's output, and the gradient of its input."""
-    return _gemm(a, b, BLOCK, out_dtype)
+    return plans.run(_plan, (*a, *b), BLOCK, out_dtype)
 
 
 def gemm_1x128_128x1(a: Blockwise, b: Blockwise, out_dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
     """Activations by activations: the gradient of a layer's weight."""
-    return _gemm(a, b, 1, out_dtype)
+    return plans.run(_plan, (*a, *b), 1, out_dtype)
 
 
 def gemm_reference(a: Blockwise, b: Blockwise, out_dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
@@ -43,32 +45,50 @@ def gemm_error(actual: torch.Tensor, a: Blockwise, b: Blockwise) -> float:
     return accuracy.product_error(actual, dequantize(a), dequantize(b), summing_error=SUMMING_ERROR)
 
 
-def _gemm(a: Blockwise, b: Blockwise, block_columns: int, out_dtype: torch.dtype) -> torch.Tensor:
+def _plan(
+    a_data: torch.Tensor,
+    a_scales: torch.Tensor,
+    b_data: torch.Tensor,
+    b_scales: torch.Tensor,
+    block_columns: int,
+    out_dtype: torch.dtype,
+) -> Callable[..., torch.Tensor]:
+    a, b = Blockwise(a_data, a_scales), Blockwise(b_data, b_scales)
     launching.require_dtype("out_dtype", out_dtype, *DTYPES)
     _require_operand("left", a, (1, BLOCK))
     _require_operand("right", b, (BLOCK, block_columns))
-    (rows, depth), columns = a.data.shape, b.data.shape[1]
-    if b.data.shape[0] != depth:
+    if b.data.shape[0] != a.data.shape[1]:
         raise InputError(f"Cannot multiply {tuple(a.data.shape)} by {tuple(b.data.shape)}.")
     gpu = launching.gpu_of(*a, *b, first_sm=FIRST_SM, feature="Blockwise fp8")
-    out = a.data.new_empty((rows, columns), dtype=out_dtype)
+    shape = (a.data.shape[0], b.data.shape[1])
+    fill = _plan_fill(a, b, torch.empty(shape, dtype=out_dtype, device="meta"), block_columns, gpu)
+
+    def product(*operands: torch.Tensor) -> torch.Tensor:
+        out = operands[0].new_empty(shape, dtype=out_dtype)
+        fill(*operands, out)
+        return out
+
+    return product
+
+
+def _plan_fill(
+    a: Blockwise, b: Blockwise, out: torch.Tensor, block_columns: int, gpu: launching.Gpu
+) -> Callable[..., None]:
     # Smaller products would leave most of the GPU without one of the Hopper kernel's large tiles.
     if gpu.runs_gluon and out.numel() >= gpu.multiprocessors * _HOPPER_OUTPUTS_PER_MULTIPROCESSOR:
         from . import fp8_hopper
 
         if fp8_hopper.takes(a, b, out, block_columns):
-            fp8_hopper.multiply(a, b, out, block_columns, gpu)
-            return out
-    launching.launch(
-        _gemm_kernel, (ceil_div(rows, _TILE_ROWS) * ceil_div(columns, BLOCK),), out.device,
-        *a, *b, out, rows, columns, depth,
-        a.data.stride(0), b.data.stride(1), *a.scales.stride(), *b.scales.stride(),
+            return fp8_hopper.plan_fill(a, b, out, block_columns, gpu)
+    (rows, columns), depth = out.shape, a.data.shape[1]
+    return plans.Launch(
+        _gemm_kernel, (ceil_div(rows, _TILE_ROWS) * ceil_div(columns, BLOCK),), a.data.device,
+        rows, columns, depth, a.data.stride(0), b.data.stride(1), *a.scales.stride(), *b.scales.stride(),
         BLOCK_COLUMNS=block_columns,
         TILE_ROWS=_TILE_ROWS,
         num_warps=4,
         num_stages=3,
     )  # fmt: skip
-    return out
 
 
 def _require_operand(side: str, operand: Blockwise, block: tuple[int, int]) -> None:

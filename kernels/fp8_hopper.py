@@ -3,7 +3,9 @@
 # mypy: allow-untyped-decorators
 from __future__ import annotations
 
-import torch
+from collections.abc import Callable
+
+from torch import Tensor
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import (
@@ -14,7 +16,6 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from . import launching
 from .fp8_gemm import locate_tile
 from .fp8_quantize import BLOCK, Blockwise
 from .hopper import (
@@ -28,6 +29,7 @@ from .hopper import (
     store_box,
 )
 from .launching import Gpu, ceil_div
+from .plans import Launch
 
 # A tile is 256×128, and each warpgroup owns two strips of it: with a block's product, 192 registers a thread.
 _TILE_ROWS = gl.constexpr(4 * STRIP.value)
@@ -37,25 +39,26 @@ _BAND = gl.constexpr(4)
 _SUMS = gl.constexpr(gl.NVMMADistributedLayout([3, 0], warps_per_cta=[4, 1], instr_shape=[16, BLOCK, 32]))
 
 
-def takes(a: Blockwise, b: Blockwise, out: torch.Tensor, block_columns: int) -> bool:
+def takes(a: Blockwise, b: Blockwise, out: Tensor, block_columns: int) -> bool:
     return can_copy(a.data, a.scales.T, b.data.T, out) and (block_columns > 1 or can_copy(b.scales))
 
 
-def multiply(a: Blockwise, b: Blockwise, out: torch.Tensor, block_columns: int, gpu: Gpu) -> None:
+def plan_fill(a: Blockwise, b: Blockwise, out: Tensor, block_columns: int, gpu: Gpu) -> Callable[..., None]:
     tiles = ceil_div(out.shape[0], _TILE_ROWS.value) * ceil_div(out.shape[1], BLOCK)
     by_column = block_columns == 1
-    launching.launch(
-        _gemm_kernel,
-        (min(tiles, gpu.multiprocessors),),
-        out.device,
-        in_boxes(a.data, _TILE_ROWS.value, BLOCK),
-        in_boxes(a.scales.T.flatten(), _TILE_ROWS.value),
-        in_boxes(b.data.T, BLOCK, BLOCK),
-        in_boxes(b.scales.flatten(), BLOCK) if by_column else b.scales.T.contiguous(),
-        in_boxes(out, STRIP.value, BLOCK),
-        BY_COLUMN=by_column,
-        num_warps=4,
+    a_boxes = in_boxes(a.data, _TILE_ROWS.value, BLOCK)
+    a_scale_boxes = in_boxes(a.scales.T.flatten(), _TILE_ROWS.value)
+    b_boxes = in_boxes(b.data.T, BLOCK, BLOCK)
+    pass_b_scales = in_boxes(b.scales.flatten(), BLOCK) if by_column else lambda scales: scales.T.contiguous()
+    out_boxes = in_boxes(out, STRIP.value, BLOCK)
+    launch = Launch(
+        _gemm_kernel, (min(tiles, gpu.multiprocessors),), a.data.device, BY_COLUMN=by_column, num_warps=4
     )
+
+    def fill(a: Tensor, a_scales: Tensor, b: Tensor, b_scales: Tensor, out: Tensor) -> None:
+        launch(a_boxes(a), a_scale_boxes(a_scales), b_boxes(b), pass_b_scales(b_scales), out_boxes(out))
+
+    return fill
 
 
 @gluon.jit

@@ -10,13 +10,14 @@ For `y = x @ w.T` and its gradient `dy`, they make these operands, laid out as `
 # mypy: allow-untyped-decorators
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
-from . import launching
+from . import launching, plans
 from .launching import ceil_div
 from .overlap import early_start, wait_for_last_kernel
 
@@ -103,15 +104,21 @@ def dequantize(matrix: Blockwise) -> torch.Tensor:
 def _quantize(
     x: torch.Tensor, block: tuple[int, int], *, data_by_column: bool, scales_by_column: bool
 ) -> Blockwise:
+    return plans.run(_plan, (x,), block, data_by_column, scales_by_column)
+
+
+def _plan(
+    x: torch.Tensor, block: tuple[int, int], data_by_column: bool, scales_by_column: bool
+) -> Callable[[torch.Tensor], Blockwise]:
     launching.require_matrix("The input of an fp8 quantizer", x, *DTYPES)
     gpu = launching.gpu_of(x, first_sm=FIRST_SM, feature="Blockwise fp8")
-    rows, columns = x.shape
-    data = _empty(x, rows, columns, FP8, data_by_column)
-    scales = _empty(x, ceil_div(rows, block[0]), ceil_div(columns, block[1]), torch.float32, scales_by_column)
+    rows, columns = shape = x.shape
+    blocks = (ceil_div(rows, block[0]), ceil_div(columns, block[1]))
+    data_strides, scale_strides = _strides(shape, data_by_column), _strides(blocks, scales_by_column)
     tile_rows, tile_columns, warps = _TILES[block]
-    launching.launch(
+    launch = plans.Launch(
         _quantize_kernel, (ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns),), x.device,
-        x, data, scales, rows, columns, *x.stride(), *data.stride(), *scales.stride(),
+        rows, columns, *x.stride(), *data_strides, *scale_strides,
         BLOCK_ROWS=block[0],
         BLOCK_COLUMNS=block[1],
         TILE_ROWS=tile_rows,
@@ -120,17 +127,22 @@ def _quantize(
         num_warps=warps,
         **early_start(gpu),
     )  # fmt: skip
-    return Blockwise(data, scales)
+
+    def quantize(x: torch.Tensor) -> Blockwise:
+        data = x.new_empty_strided(shape, data_strides, dtype=FP8)
+        scales = x.new_empty_strided(blocks, scale_strides, dtype=torch.float32)
+        launch(x, data, scales)
+        return Blockwise(data, scales)
+
+    return quantize
 
 
 # The rows, columns and warps of one program, for each shape of block: the fastest on an H100.
 _TILES = {(1, BLOCK): (32, BLOCK, 4), (BLOCK, 1): (BLOCK, 64, 2), (BLOCK, BLOCK): (BLOCK, BLOCK, 4)}
 
 
-def _empty(like: torch.Tensor, rows: int, columns: int, dtype: torch.dtype, by_column: bool) -> torch.Tensor:
-    if by_column:
-        return like.new_empty((columns, rows), dtype=dtype).T
-    return like.new_empty((rows, columns), dtype=dtype)
+def _strides(shape: tuple[int, ...], by_column: bool) -> tuple[int, int]:
+    return (1, max(shape[0], 1)) if by_column else (max(shape[1], 1), 1)
 
 
 @triton.jit

@@ -9,6 +9,8 @@ and `emptied`.
 # mypy: allow-untyped-decorators
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -16,6 +18,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from .launching import TRITON_VERSION
+from .plans import ALIGNMENT
 
 STRIP = gl.constexpr(64)  # the rows of one tensor-core instruction
 
@@ -25,11 +28,14 @@ else:
     load_box, store_box = tma.async_copy_global_to_shared, tma.async_copy_shared_to_global
 
 
-def in_boxes(tensor: torch.Tensor, *box: int) -> TensorDescriptor:
-    """`tensor` for the copy engine, which reads zeros beyond its edges and writes nothing there."""
-    swizzle = min(box[-1] * tensor.element_size(), 128) if tensor.ndim > 1 else 0
-    layout = gl.NVMMASharedLayout(swizzle, element_bitwidth=8 * tensor.element_size(), rank=tensor.ndim)
-    return TensorDescriptor.from_tensor(tensor, list(box), layout)
+def in_boxes(like: torch.Tensor, *box: int) -> Callable[[torch.Tensor], TensorDescriptor]:
+    """Describes memory laid out as `like` to the copy engine, which reads zeros beyond its edges and writes
+    nothing there. Of the tensor that it is then given, only the address and dtype count.
+    """
+    swizzle = min(box[-1] * like.element_size(), 128) if like.ndim > 1 else 0
+    layout = gl.NVMMASharedLayout(swizzle, element_bitwidth=8 * like.element_size(), rank=like.ndim)
+    shape, strides, block = list(like.shape), list(like.stride()), list(box)
+    return lambda tensor: TensorDescriptor(tensor, shape, strides, block, layout)
 
 
 def can_copy(*matrices: torch.Tensor) -> bool:
@@ -37,7 +43,7 @@ def can_copy(*matrices: torch.Tensor) -> bool:
     return all(
         matrix.is_contiguous()
         and 0 < matrix.numel() < 2**31
-        and matrix.data_ptr() % 16 == matrix.nbytes // len(matrix) % 16 == 0
+        and matrix.data_ptr() % ALIGNMENT == matrix.nbytes // len(matrix) % ALIGNMENT == 0
         for matrix in matrices
     )
 

@@ -9,13 +9,13 @@ consecutive inputs of an output channel has its own scale and offset.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from gpucheck.errors import InputError
 
-from . import accuracy, int4_launch, launching
+from . import accuracy, int4_launch, launching, plans
 from .int4_kernels import SLAB_WORDS, WORD_BITS
 from .launching import ceil_div
 
@@ -93,17 +93,8 @@ def dequantize(weight: QuantizedWeight) -> torch.Tensor:
 
 def matmul(x: torch.Tensor, weight: QuantizedWeight, bias: torch.Tensor | None = None) -> torch.Tensor:
     """`x @ dequantize(weight).T + bias`, summed in fp32. `x` is [..., in_features]."""
-    _require_operands(x, weight, bias)
-    tensors = (x, weight.words, weight.scales) if bias is None else (x, weight.words, weight.scales, bias)
-    gpu = launching.gpu_of(*tensors, first_sm=FIRST_SM, feature=f"The int{weight.bits} matmul")
-    if x.dtype == torch.bfloat16 and gpu.sm < 80 and launching.TRITON_VERSION < (3, 3):
-        raise InputError(
-            f"bf16 on sm_{gpu.sm} needs Triton 3.3 or newer. Use fp16, which is faster there too."
-        )
-    rows = x.reshape(-1, weight.in_features).contiguous()
-    bias = None if bias is None else bias.contiguous()
-    product = int4_launch.multiply(rows, weight, bias, gpu)
-    return product.view(*x.shape[:-1], product.shape[1])
+    tensors = (x.contiguous(), weight.words, weight.scales, None if bias is None else bias.contiguous())
+    return plans.run(_plan, tensors, weight.in_features, weight.bits, weight.group_size)
 
 
 def matmul_reference(
@@ -117,6 +108,21 @@ def matmul_reference(
 def matmul_error(actual: torch.Tensor, x: torch.Tensor, weight: QuantizedWeight) -> float:
     """The worst element of `actual = matmul(x, weight)`, as a multiple of its tolerance: up to 1 passes."""
     return accuracy.product_error(actual, x, dequantize(weight).T, summing_error=SUMMING_ERROR)
+
+
+def _plan(
+    x: torch.Tensor, words: torch.Tensor, scales: torch.Tensor, bias: torch.Tensor | None, *format: Any
+) -> int4_launch.Product:
+    weight = QuantizedWeight(words, scales, *format)
+    _require_operands(x, weight, bias)
+    scales.view(torch.int32)  # raises unless the kernels can read each scale and its offset as one
+    tensors = (x, words, scales) if bias is None else (x, words, scales, bias)
+    gpu = launching.gpu_of(*tensors, first_sm=FIRST_SM, feature=f"The int{weight.bits} matmul")
+    if x.dtype == torch.bfloat16 and gpu.sm < 80 and launching.TRITON_VERSION < (3, 3):
+        raise InputError(
+            f"bf16 on sm_{gpu.sm} needs Triton 3.3 or newer. Use fp16, which is faster there too."
+        )
+    return int4_launch.plan(x.view(-1, weight.in_features), weight, (*x.shape[:-1], words.shape[1]), gpu)
 
 
 def _slab_inputs(bits: int) -> int:

@@ -6,6 +6,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import torch
+from torch import Tensor
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import (
@@ -16,14 +17,24 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from . import launching
-from .hopper import STRIP, advance, allocate_barriers, allocate_stages, in_boxes, load_box, store_box
+from .hopper import (
+    STRIP,
+    advance,
+    allocate_barriers,
+    allocate_stages,
+    can_copy,
+    in_boxes,
+    load_box,
+    store_box,
+)
 from .int4_kernels import SLAB_WORDS, WHOLE_CHANNEL, dequantize_field, split_pair
 from .launching import Gpu
 from .overlap import start_next_kernel
+from .plans import Launch
 
 if TYPE_CHECKING:
     from .int4 import QuantizedWeight
+    from .int4_launch import Fill
     from .int4_tiles import Tile
 
 _WORDS = gl.constexpr(SLAB_WORDS)
@@ -31,31 +42,30 @@ _SLAB = gl.constexpr(4 * SLAB_WORDS)
 _TILE_CHANNELS = gl.constexpr(2 * STRIP.value)  # a strip for each warpgroup
 
 
-def multiply(
-    x: torch.Tensor,
-    weight: QuantizedWeight,
-    bias: torch.Tensor | None,
-    sums: torch.Tensor,
-    tile: Tile,
-    gpu: Gpu,
-) -> None:
-    """Fill `sums`, which is [splits, rows, channels]."""
-    _, rows, channels = sums.shape
-    launching.launch(
-        _matmul_kernel,
-        (min(tile.count_in(rows, channels), gpu.multiprocessors), tile.splits),
-        x.device,
-        in_boxes(x, tile.rows, _SLAB.value),
-        in_boxes(weight.words.flatten(0, 1), tile.channels, SLAB_WORDS),
-        in_boxes(weight.scales.view(torch.int32).flatten(), tile.channels),
-        bias,
-        sums if tile.splits > 1 else in_boxes(sums[0], tile.rows, STRIP.value),
-        channels,
-        GROUP=weight.group_size or WHOLE_CHANNEL,
-        SPLIT=tile.splits > 1,
-        STAGES=tile.stages,
-        num_warps=4,
-    )
+def takes(x: Tensor, weight: QuantizedWeight) -> bool:
+    return can_copy(x, weight.words, weight.scales, _output_like(x, weight))
+
+
+def plan_fill(x: Tensor, weight: QuantizedWeight, tile: Tile, gpu: Gpu) -> Fill:
+    rows, channels, split = x.shape[0], weight.words.shape[1], tile.splits > 1
+    x_boxes = in_boxes(x, tile.rows, _SLAB.value)
+    word_boxes = in_boxes(weight.words.flatten(0, 1), tile.channels, SLAB_WORDS)
+    pair_boxes = in_boxes(weight.scales.view(torch.int32).flatten(), tile.channels)
+    out_boxes = in_boxes(_output_like(x, weight), tile.rows, STRIP.value)
+    launch = Launch(
+        _matmul_kernel, (min(tile.count_in(rows, channels), gpu.multiprocessors), tile.splits), x.device,
+        channels, GROUP=weight.group_size or WHOLE_CHANNEL, SPLIT=split, STAGES=tile.stages, num_warps=4,
+    )  # fmt: skip
+
+    def fill(x: Tensor, words: Tensor, scales: Tensor, bias: Tensor | None, out: Tensor) -> None:
+        pairs = scales.view(torch.int32)
+        launch(x_boxes(x), word_boxes(words), pair_boxes(pairs), bias, out if split else out_boxes(out))
+
+    return fill
+
+
+def _output_like(x: Tensor, weight: QuantizedWeight) -> Tensor:
+    return x.new_empty((x.shape[0], weight.words.shape[1]), device="meta")
 
 
 @gluon.jit

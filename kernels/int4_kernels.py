@@ -37,6 +37,7 @@ def matmul(
 ) -> None:
     """One tile of `weight @ x.T`: only the left operand of Hopper's tensor cores can stay in registers."""
     FIELDS: tl.constexpr = _WORD_BITS // BITS
+    pairs_ptr = scales_ptr.to(tl.pointer_type(tl.int32))
     row_tiles = tl.cdiv(rows, TILE_ROWS)
     row = (tl.program_id(0) % row_tiles * TILE_ROWS + tl.arange(0, TILE_ROWS)).to(tl.int64)[None, :]
     channel = tl.program_id(0) // row_tiles * TILE_CHANNELS + tl.arange(0, TILE_CHANNELS)
@@ -58,7 +59,7 @@ def matmul(
         for field in tl.static_range(FIELDS):
             start = (slab * FIELDS + field) * _WORDS
             if field * _WORDS % GROUP == 0:
-                pair = tl.load(scales_ptr + start // GROUP * channels + channel, mask=has_channel)
+                pair = tl.load(pairs_ptr + start // GROUP * channels + channel, mask=has_channel)
                 scale, offset = split_pair(pair, x_ptr.dtype.element_ty == tl.float16)
             has_x = (row < rows) & (start + x_word < inputs) if RAGGED else row < rows
             x = tl.load(x_ptrs + start, mask=has_x, other=0.0)
@@ -117,6 +118,7 @@ def dequantize(
 ) -> None:
     """Write out one slab of some channels."""
     FIELDS: tl.constexpr = _WORD_BITS // BITS
+    pairs_ptr = scales_ptr.to(tl.pointer_type(tl.int32))
     channel = (tl.program_id(0) * TILE_CHANNELS + tl.arange(0, TILE_CHANNELS)).to(tl.int64)
     has_channel = channel < channels
     slab, word = tl.program_id(1).to(tl.int64), tl.arange(0, _WORDS)[None, :]
@@ -125,7 +127,7 @@ def dequantize(
     )
     for field in tl.static_range(FIELDS):
         start = (slab * FIELDS + field) * _WORDS
-        pair = tl.load(scales_ptr + start // GROUP * channels + channel, mask=has_channel)
+        pair = tl.load(pairs_ptr + start // GROUP * channels + channel, mask=has_channel)
         scale, offset = split_pair(pair, out_ptr.dtype.element_ty == tl.float16)
         tl.store(
             out_ptr + channel[:, None] * inputs + start + word,

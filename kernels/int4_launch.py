@@ -2,72 +2,78 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
+from torch import Tensor
 
-from . import int4_kernels, int4_tiles, launching
+from . import int4_kernels, int4_tiles
 from .int4_kernels import SLAB_WORDS, WHOLE_CHANNEL, WORD_BITS
 from .launching import Gpu, ceil_div
 from .overlap import early_start
+from .plans import Launch
 
 if TYPE_CHECKING:
     from .int4 import QuantizedWeight
+
+    Product = Callable[..., Tensor]  # of x, words, scales and bias
+    Fill = Callable[..., None]  # of those, and the output or its splits' sums
 
 _MANY_ROWS = 64  # beyond this, arithmetic costs more than reading the weight
 _SUMS_PER_PROGRAM = 512
 _CHANNELS_PER_PROGRAM = 64
 
 
-def multiply(x: torch.Tensor, weight: QuantizedWeight, bias: torch.Tensor | None, gpu: Gpu) -> torch.Tensor:
+def plan(x: Tensor, weight: QuantizedWeight, shape: tuple[int, ...], gpu: Gpu) -> Product:
+    """`x` is a matrix here, but the plan takes its rows in any shape, and gives an output of `shape`."""
     rows, (slabs, channels, _) = x.shape[0], weight.words.shape
     if rows > _MANY_ROWS and gpu.sm < 80:
         # Here only cuBLAS is sure to reach the tensor cores, which repays writing the weight out.
-        with torch.no_grad(), torch.autocast(x.device.type, enabled=False):  # as for our own kernels
-            return torch.nn.functional.linear(
-                x, _dequantize(weight, gpu), None if bias is None else bias.to(x.dtype)
-            )
-
-    out = x.new_empty((rows, channels))
-    if rows > _MANY_ROWS and _hopper_takes(x, weight, out, gpu):
-        from .int4_hopper import multiply as fill
+        return _plan_for_cublas(weight, gpu)
+    if rows > _MANY_ROWS and _hopper_takes(x, weight, gpu):
+        from .int4_hopper import plan_fill
 
         tile = int4_tiles.hopper_tile(rows, channels, slabs, gpu)
     else:
-        fill, tile = _multiply_anywhere, int4_tiles.portable_tile(rows, channels, slabs, gpu)
+        plan_fill, tile = _plan_portable_fill, int4_tiles.portable_tile(rows, channels, slabs, gpu)
+    fill, size = plan_fill(x, weight, tile, gpu), rows * channels
+
+    def whole(x: Tensor, words: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
+        out = x.new_empty(*shape)
+        fill(x, words, scales, bias, out)
+        return out
+
     if tile.splits == 1:
-        fill(x, weight, bias, out.unsqueeze(0), tile, gpu)
-    else:
-        sums = x.new_empty((tile.splits, rows, channels), dtype=torch.float32)
-        fill(x, weight, None, sums, tile, gpu)
-        launching.launch(
-            int4_kernels.add_splits, (ceil_div(out.numel(), _SUMS_PER_PROGRAM),), x.device,
-            sums, bias, out, out.numel(), channels,
-            SPLITS=tile.splits, TILE=_SUMS_PER_PROGRAM, **early_start(gpu),
-        )  # fmt: skip
-    return out
+        return whole
+    add_splits = Launch(
+        int4_kernels.add_splits, (ceil_div(size, _SUMS_PER_PROGRAM),), x.device, size, channels,
+        SPLITS=tile.splits, TILE=_SUMS_PER_PROGRAM, **early_start(gpu),
+    )  # fmt: skip
+
+    def in_splits(x: Tensor, words: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
+        sums = x.new_empty(tile.splits * size, dtype=torch.float32)
+        fill(x, words, scales, None, sums)
+        out = x.new_empty(*shape)
+        add_splits(sums, bias, out)
+        return out
+
+    return in_splits
 
 
-def _hopper_takes(x: torch.Tensor, weight: QuantizedWeight, out: torch.Tensor, gpu: Gpu) -> bool:
+def _hopper_takes(x: Tensor, weight: QuantizedWeight, gpu: Gpu) -> bool:
     if not gpu.runs_gluon or weight.bits != 4:
         return False
-    from .hopper import can_copy
+    from .int4_hopper import takes
 
-    return can_copy(x, weight.words, weight.scales, out)
+    return takes(x, weight)
 
 
-def _multiply_anywhere(
-    x: torch.Tensor,
-    weight: QuantizedWeight,
-    bias: torch.Tensor | None,
-    sums: torch.Tensor,
-    tile: int4_tiles.Tile,
-    gpu: Gpu,
-) -> None:
-    _, rows, channels = sums.shape
-    launching.launch(
+def _plan_portable_fill(x: Tensor, weight: QuantizedWeight, tile: int4_tiles.Tile, gpu: Gpu) -> Fill:
+    rows, channels = x.shape[0], weight.words.shape[1]
+    return Launch(
         int4_kernels.matmul, (tile.count_in(rows, channels), tile.splits), x.device,
-        x, weight.words, weight.scales.view(torch.int32), bias, sums, rows, channels, weight.in_features,
+        rows, channels, weight.in_features,
         RAGGED=weight.in_features % (SLAB_WORDS * WORD_BITS // weight.bits) != 0,
         FINISH_EACH_SLAB=gpu.sm == 90,
         TILE_ROWS=tile.rows,
@@ -79,15 +85,20 @@ def _multiply_anywhere(
     )  # fmt: skip
 
 
-def _dequantize(weight: QuantizedWeight, gpu: Gpu) -> torch.Tensor:
-    slabs, channels, _ = weight.words.shape
-    dense = weight.scales.new_empty((channels, weight.in_features))
-    launching.launch(
-        int4_kernels.dequantize, (ceil_div(channels, _CHANNELS_PER_PROGRAM), slabs), dense.device,
-        weight.words, weight.scales.view(torch.int32), dense, channels, weight.in_features,
-        TILE_CHANNELS=_CHANNELS_PER_PROGRAM, **_format(weight, gpu),
+def _plan_for_cublas(weight: QuantizedWeight, gpu: Gpu) -> Product:
+    (slabs, channels, _), inputs = weight.words.shape, weight.in_features
+    dequantize = Launch(
+        int4_kernels.dequantize, (ceil_div(channels, _CHANNELS_PER_PROGRAM), slabs), weight.words.device,
+        channels, inputs, TILE_CHANNELS=_CHANNELS_PER_PROGRAM, **_format(weight, gpu),
     )  # fmt: skip
-    return dense
+
+    def product(x: Tensor, words: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
+        dense = x.new_empty((channels, inputs))
+        dequantize(words, scales, dense)
+        with torch.no_grad(), torch.autocast(x.device.type, enabled=False):  # as for our own kernels
+            return torch.nn.functional.linear(x, dense, None if bias is None else bias.to(x.dtype))
+
+    return product
 
 
 def _format(weight: QuantizedWeight, gpu: Gpu) -> dict[str, int]:

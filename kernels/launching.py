@@ -1,10 +1,10 @@
-"""What every launcher shares: which GPU the tensors are on, checks of its inputs, and the launch itself."""
+"""What every launcher shares: which GPU the tensors are on, and checks of its inputs."""
 
 from __future__ import annotations
 
 import os
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import triton
@@ -50,13 +50,6 @@ def describe(device: torch.device) -> Gpu | None:
         return None
     properties = torch.cuda.get_device_properties(device)
     return Gpu(10 * properties.major + properties.minor, properties.multi_processor_count)
-
-
-def launch(kernel: Any, grid: tuple[int, ...], device: torch.device, *arguments: Any, **options: Any) -> None:
-    """Run `kernel` on `device`; Triton itself would use the current one. An empty grid is no work."""
-    if all(grid):
-        with torch.cuda.device(device if device.type == "cuda" else -1):
-            kernel[grid](*arguments, enable_fp_fusion=True, **options)  # Triton 3.9 warns unless told
 
 
 def require_matrix(name: str, tensor: torch.Tensor, *dtypes: torch.dtype) -> None:

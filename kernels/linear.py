@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from gpucheck.errors import InputError
 
 from . import fp8_gemm, fp8_quantize, int4, launching
+from .operators import operator
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -93,9 +94,7 @@ class Int4Linear(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         autocast = _autocast_dtype(input)
         x = input if autocast is None else input.to(self.scales.dtype)
-        y: Tensor = _int4_linear(
-            x, self.words, self.scales, self.bias, self.in_features, self.bits, self.group_size
-        )
+        y = _int4_linear(x, self.words, self.scales, self.bias, self.in_features, self.bits, self.group_size)
         return y if autocast is None else y.to(autocast)
 
     def extra_repr(self) -> str:
@@ -112,7 +111,7 @@ class Fp8Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         autocast = _autocast_dtype(input)
         dtype = input.dtype if autocast is None else autocast
-        y: Tensor = _fp8_output(input.reshape(-1, input.shape[-1]), self.weight, dtype)
+        y = _fp8_output(input.reshape(-1, input.shape[-1]), self.weight, dtype)
         y = y.view(*input.shape[:-1], self.out_features)
         return y if self.bias is None else y + self.bias.to(dtype)
 
@@ -122,10 +121,7 @@ def _autocast_dtype(x: Tensor) -> torch.dtype | None:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
 
-# As custom operators, the launchers are opaque to torch.compile: their choices cause no recompilation.
-
-
-@torch.library.custom_op("gpucheck::int4_linear", mutates_args=())
+@operator("gpucheck::int4_linear", fake=lambda x, words, *_: x.new_empty((*x.shape[:-1], words.shape[1])))
 def _int4_linear(
     x: Tensor,
     words: Tensor,
@@ -138,19 +134,25 @@ def _int4_linear(
     return int4.matmul(x, int4.QuantizedWeight(words, scales, in_features, bits, group_size), bias)
 
 
-@torch.library.custom_op("gpucheck::fp8_output", mutates_args=())
+@operator("gpucheck::fp8_output", fake=lambda x, w, dtype: x.new_empty((x.shape[0], w.shape[0]), dtype=dtype))
 def _fp8_output(x: Tensor, w: Tensor, dtype: torch.dtype) -> Tensor:
     a, b = fp8_quantize.activation_lhs(x), fp8_quantize.weight_transposed_rhs(w)
     return _fp8_product(fp8_gemm.gemm_1x128_128x128, a, b, dtype)
 
 
-@torch.library.custom_op("gpucheck::fp8_input_gradient", mutates_args=())
+@operator(
+    "gpucheck::fp8_input_gradient",
+    fake=lambda dy, w, dtype: w.new_empty((dy.shape[0], w.shape[1]), dtype=dtype),
+)
 def _fp8_input_gradient(dy: Tensor, w: Tensor, dtype: torch.dtype) -> Tensor:
     a, b = fp8_quantize.activation_lhs(dy), fp8_quantize.weight_rhs(w)
     return _fp8_product(fp8_gemm.gemm_1x128_128x128, a, b, dtype)
 
 
-@torch.library.custom_op("gpucheck::fp8_weight_gradient", mutates_args=())
+@operator(
+    "gpucheck::fp8_weight_gradient",
+    fake=lambda dy, x, dtype: x.new_empty((dy.shape[1], x.shape[1]), dtype=dtype),
+)
 def _fp8_weight_gradient(dy: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
     a, b = fp8_quantize.activation_transposed_lhs(dy), fp8_quantize.activation_rhs(x)
     return _fp8_product(fp8_gemm.gemm_1x128_128x1, a, b, dtype)
@@ -167,11 +169,7 @@ def _fp8_gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, Tensor | None, 
     return dx, dw, None
 
 
-_int4_linear.register_fake(lambda x, words, *_: x.new_empty((*x.shape[:-1], words.shape[1])))
-_fp8_output.register_fake(lambda x, w, dtype: x.new_empty((x.shape[0], w.shape[0]), dtype=dtype))
-_fp8_input_gradient.register_fake(lambda dy, w, dtype: w.new_empty((dy.shape[0], w.shape[1]), dtype=dtype))
-_fp8_weight_gradient.register_fake(lambda dy, x, dtype: x.new_empty((dy.shape[1], x.shape[1]), dtype=dtype))
-_fp8_output.register_autograd(_fp8_gradients, setup_context=_save_operands)
+torch.library.register_autograd("gpucheck::fp8_output", _fp8_gradients, setup_context=_save_operands)
 
 
 def _fp8_product(

@@ -18,3 +18,8 @@ def on_gpu(*values):
 def normal(*shape, dtype=torch.float16, seed=0):
     generator = torch.Generator(DEVICE).manual_seed(seed + sum(shape))
     return torch.randn(shape, generator=generator, device=DEVICE).to(dtype)
+
+
+def shifted(tensor):
+    """A copy that starts one element past an aligned address."""
+    return tensor.new_empty(tensor.numel() + 1)[1:].view(tensor.shape).copy_(tensor)

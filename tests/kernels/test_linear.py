@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from gpucheck.kernels import accuracy, linear
 from tests.kernels.devices import DEVICE, INTERPRETED, MARKS, normal, on_gpu
@@ -53,6 +54,37 @@ def test_int4_layers_are_saved_and_loaded():
         parameter.zero_()
     linear.to_int4(blank).load_state_dict(saved.state_dict())
     assert torch.equal(blank(normal(2, 128)), saved(normal(2, 128)))
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_int4_layers_go_through_the_dispatcher_only_for_a_reason(gradients):
+    layer = linear.Int4Linear(mlp(128, 64, torch.float16)[0])
+    with torch.set_grad_enabled(gradients), torch.autograd.profiler.profile() as profile:
+        layer(normal(2, 128))
+    assert any(event.name == "gpucheck::int4_linear" for event in profile.function_events) == gradients
+
+
+TRACERS = {
+    "make_fx": lambda layer, x: make_fx(layer)(x),
+    "export": lambda layer, x: torch.export.export(layer, (x,)).module(),
+    "vmap": lambda layer, x: torch.vmap(layer),
+}
+if hasattr(torch.jit, "trace"):  # torch 2.16 has none
+    TRACERS["jit"] = torch.jit.trace
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore:There is a performance drop")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_int4_layers_are_seen_by_tracers(tracer):
+    layer, x = linear.Int4Linear(mlp(128, 64, torch.float16)[0]), normal(2, 128, seed=1)
+    assert torch.equal(TRACERS[tracer](layer, normal(2, 128))(x), layer(x))
+
+
+@torch.no_grad()
+def test_int4_layers_give_a_shape_on_the_meta_device():
+    layer = linear.Int4Linear(mlp(128, 64, torch.float16)[0]).to("meta")
+    assert layer(normal(2, 128).to("meta")).shape == (2, 64)
 
 
 def test_int4_layers_refuse_a_backward_pass():

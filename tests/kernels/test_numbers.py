@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gpucheck.kernels import accuracy, fp8_gemm, fp8_quantize, int4, launching, linear
-from tests.kernels.devices import DEVICE, MARKS, normal, on_gpu
+from tests.kernels.devices import DEVICE, MARKS, normal, on_gpu, shifted
 
 pytestmark = MARKS
 
@@ -66,6 +66,38 @@ def test_int4_gives_the_same_bits_every_time(rows, bits):
         repeats = [chain() for _ in range(30)]
     graph.replay()
     assert all(torch.equal(repeat, expected) for repeat in repeats)
+
+
+@pytest.mark.parametrize("rows", [1, *on_gpu(16, 256, 2048)])
+def test_int4_calls_of_one_shape_differ_in_operands_and_alignment(rows):
+    for seed, place in enumerate([torch.clone, torch.clone, shifted, shifted, torch.clone]):
+        x, weight = place(normal(rows, 2048, seed=seed)), int4.quantize(normal(256, 2048, seed=seed + 9))
+        assert int4.matmul_error(int4.matmul(x, weight), x, weight) <= 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [1, 256])
+def test_int4_waits_its_turn_on_a_side_stream(rows):
+    x, weight = normal(rows, 4096), int4.quantize(normal(4096, 4096))
+    expected, late = int4.matmul(x, weight), torch.zeros_like(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(20_000_000)
+        actual = int4.matmul(late.copy_(x), weight)
+    torch.cuda.synchronize()
+    assert torch.equal(actual, expected)
+
+
+@pytest.mark.gpu
+def test_the_portable_kernels_compile_whole_without_a_layer(fp8):
+    weight = int4.quantize(normal(256, 2048))
+
+    def both(x):
+        return int4.matmul(x, weight), fp8_quantize.activation_lhs(x).scales
+
+    compiled = torch.compile(both, fullgraph=True)
+    for rows in (2, 5):
+        torch.testing.assert_close(compiled(normal(rows, 2048)), both(normal(rows, 2048)), rtol=0, atol=0)
 
 
 def needs_free_memory(gib):
