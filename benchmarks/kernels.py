@@ -1,20 +1,24 @@
 """Our kernels beside their peers, as ratios in one run. It needs a GPU, torchao and bitsandbytes.
 
-Run `python -m benchmarks.kernels` from the checkout. Calls are timed inside a CUDA graph, which leaves
-Python's share out, and they rotate through copies of their inputs that overflow the L2 cache.
+Run `python -m benchmarks.kernels` from the checkout. Calls rotate through copies of their inputs that
+overflow the L2 cache. They are timed inside a CUDA graph, which leaves Python's share out, except in the
+`eager` comparison, which calls whole layers as a model does.
 """
 
 from __future__ import annotations
 
 import argparse
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import cycle, islice
+from time import perf_counter
 from typing import Any
 
 import torch
+from torch import nn
 
-from gpucheck.kernels import fp8_gemm, fp8_quantize, int4
+from gpucheck.kernels import fp8_gemm, fp8_quantize, int4, linear
 
 Call = Callable[[], object]
 
@@ -40,6 +44,7 @@ MATRICES = dict.fromkeys([(4096, 4096), (16384, 8192), (14336, 4096), (8192, 716
 
 ROTATED_BYTES = 200e6
 ROUNDS = 7
+EAGER_CALLS = 200
 
 
 def microseconds(**contenders: Sequence[Call]) -> dict[str, float]:
@@ -62,6 +67,21 @@ def microseconds(**contenders: Sequence[Call]) -> dict[str, float]:
             end.synchronize()
             times[name].append(1000 * start.elapsed_time(end) / len(contenders[name]))
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+@torch.no_grad()
+def eager_microseconds(x: torch.Tensor, contenders: Mapping[str, Sequence[nn.Module]]) -> dict[str, float]:
+    """The median time of one call in a run of them from Python, so the slower of Python and the GPU."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(1 + ROUNDS):
+        for name, layers in contenders.items():
+            torch.cuda.synchronize()
+            start = perf_counter()
+            for layer in islice(cycle(layers), EAGER_CALLS):
+                layer(x)
+            torch.cuda.synchronize()
+            times[name].append(1e6 * (perf_counter() - start) / EAGER_CALLS)
+    return {name: statistics.median(samples[1:]) for name, samples in times.items()}  # the first compiles
 
 
 def normal(*shape: int) -> torch.Tensor:
@@ -92,6 +112,17 @@ def pack_for_tinygemm(dense: torch.Tensor) -> tuple[torch.Tensor, int, torch.Ten
     return torch._convert_weight_to_int4pack(codes[:, ::2] << 4 | codes[:, 1::2], 8), 128, weight.scales
 
 
+class TinygemmLinear(nn.Module):
+    """The least that a layer can add to torch's operator. torchao's adds more."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.packed = pack_for_tinygemm(layer.weight)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch._weight_int4pack_mm(x, *self.packed)
+
+
 def compare_int4() -> None:
     import bitsandbytes as bnb
 
@@ -113,6 +144,33 @@ def compare_int4() -> None:
             print_row(
                 label((outputs, inputs), tuned), rows, *(f"{t:.1f}" for t in times.values()), f"{ratio:.2f}"
             )
+
+
+def compare_eager() -> None:
+    import bitsandbytes as bnb
+
+    print_header(
+        "N×K", "M", "ours, µs", "tinygemm", "bitsandbytes NF4", "bf16", "tinygemm ÷ ours", "NF4 ÷ ours",
+        "bf16 ÷ ours",
+    )  # fmt: skip
+    for (outputs, inputs), tuned in LAYERS.items():
+        dense = [
+            nn.Linear(inputs, outputs, bias=False, device="cuda", dtype=torch.bfloat16)
+            for _ in rotation(outputs * inputs / 2)
+        ]
+        nf4 = [bnb.nn.LinearNF4(inputs, outputs, False, torch.bfloat16, device="meta") for _ in dense]
+        for layer, source in zip(nf4, dense, strict=True):
+            layer.weight = bnb.nn.Params4bit(source.weight.data, quant_type="nf4", module=layer).cuda()
+        layers: dict[str, Sequence[nn.Module]] = {
+            "ours": [linear.Int4Linear(layer) for layer in dense],
+            "tinygemm": [TinygemmLinear(layer) for layer in dense],
+            "nf4": nf4,
+            "bf16": dense,
+        }
+        for rows in (1, 16, 256):
+            times = eager_microseconds(normal(rows, inputs), layers)
+            ratios = (f"{time / times['ours']:.2f}" for name, time in times.items() if name != "ours")
+            print_row(label((outputs, inputs), tuned), rows, *(f"{t:.1f}" for t in times.values()), *ratios)
 
 
 def compare_gemms() -> None:
@@ -158,7 +216,12 @@ def compare_quantizers() -> None:
 
 
 def main() -> None:
-    comparisons = {"int4": compare_int4, "gemm": compare_gemms, "quantizers": compare_quantizers}
+    comparisons = {
+        "int4": compare_int4,
+        "eager": compare_eager,
+        "gemm": compare_gemms,
+        "quantizers": compare_quantizers,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=comparisons)
     only = parser.parse_args().only
