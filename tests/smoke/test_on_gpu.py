@@ -15,8 +15,9 @@ def test_every_case_that_should_run_is_right_within_256_mb():
     evaluator = Evaluator(probe_machine(sys.executable))
     expected_to_run = [test for test in catalogue().tests.values() if evaluator.verdict(test.path)]
     assert expected_to_run
+    held_before = torch.cuda.memory_allocated(0)  # by other tests in this process
     for test in expected_to_run:
         module, function = test.case.split(".")
         measure = getattr(importlib.import_module(f"gpucheck.smoke.cases.{module}"), function)
         assert measure("cuda:0") <= test.tolerance, test.title
-        assert torch.cuda.max_memory_allocated(0) < 256e6, test.title
+        assert torch.cuda.max_memory_allocated(0) - held_before < 256e6, test.title
