@@ -16,6 +16,7 @@ def test_every_case_that_should_run_is_right_within_256_mb():
     expected_to_run = [test for test in catalogue().tests.values() if evaluator.verdict(test.path)]
     assert expected_to_run
     held_before = torch.cuda.memory_allocated(0)  # by other tests in this process
+    torch.cuda.reset_peak_memory_stats(0)
     for test in expected_to_run:
         module, function = test.case.split(".")
         measure = getattr(importlib.import_module(f"gpucheck.smoke.cases.{module}"), function)
