@@ -73,6 +73,8 @@ def test_snippet_runs_and_stays_close(recipe, task, dtype, original, tmp_path, m
         folder = quantized_copy(folder, recipe.loads[0], tmp_path / "quantized")
     job = make_job(folder, task)
     monkeypatch.chdir(tmp_path)
+    # An earlier test's torchao leaves this on, and a compiled model then tunes for minutes.
+    monkeypatch.setattr("torch._inductor.config.coordinate_descent_tuning", False)
     names = {}
     exec(snippet(judge(this_machine(), job, "transformers", recipe, dtype), job, 0), names)
     model = names["model"]
