@@ -102,11 +102,12 @@ def _is_installed(evaluator: Evaluator, engine: Engine) -> bool:
 def _standing(option: Option) -> tuple[bool, bool, int, bool, bool]:
     verdict, recipe = option.verdict, option.recipe
     may_expand = recipe.fallback_expands and verdict.status == "fallback"
+    may_be_pointless = recipe.only_native and verdict.status == "unknown"
     return (
         verdict.status == "unsupported",
         option.fits is False,
         rank(verdict),
-        may_expand,
+        may_expand or may_be_pointless,
         recipe.last_resort,
     )
 

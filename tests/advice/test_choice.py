@@ -411,3 +411,10 @@ def test_never_recommends_what_can_calls_unsupported(seed, tmp_path):
             assert advice.fits is (None if model is None else True)
             assert "$" not in advice.snippet
             (ast.parse if advice.engine == "transformers" else shlex.split)(advice.snippet)
+
+
+def test_where_no_release_installs_a_format_that_needs_its_own_hardware_is_not_the_guess():
+    snapshot = describe(None, gpu="T4")
+    on_a_future_python = replace(snapshot, python=replace(snapshot.python, version="3.30.0"))
+    best = ranked_options(Evaluator(on_a_future_python), make_job("8B", context=32768))[0]
+    assert (best.verdict.status, best.recipe.only_native) == ("unknown", False)

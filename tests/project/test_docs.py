@@ -35,8 +35,8 @@ ERROR = "CUDA error: no kernel image is available for execution on the device"
 
 @pytest.fixture(scope="module")
 def place(tmp_path_factory):
-    """A simulated T4, and the files that the examples name."""
-    place = Workplace(tmp_path_factory.mktemp("examples"), torch=None)
+    """A simulated H100, and the files that the examples name."""
+    place = Workplace(tmp_path_factory.mktemp("examples"), "h100", torch=None)
     folder = place.folder
     for name in ("bin", "build", "my-model", "tests/reports"):
         (folder / name).mkdir(parents=True)
