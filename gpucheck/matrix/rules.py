@@ -193,7 +193,7 @@ def _under_rule(path_id: str, rule: Rule, fits: Sequence[_Fit], facts: Facts, li
         # One rule's range alone would read as the limit of the whole path.
         for each in (_SM, _VERSION):
             alike = [fit.rule for fit in fits if fit.rule.status == "native" and set(fit.unmet) <= {each}]
-            if all(map(each.applies, alike)) and each.needed(alike, facts) != _any_version(facts):
+            if all(map(each.applies, alike)) and each.needed(alike, facts) not in _no_limits(facts):
                 reasons.append(_against(each, alike, facts))
     else:
         found = [each.found(facts) for each in _CONDITIONS if each.applies(rule) and each is not _VERSION]
@@ -212,8 +212,9 @@ def _under_rule(path_id: str, rule: Rule, fits: Sequence[_Fit], facts: Facts, li
     )
 
 
-def _any_version(facts: Facts) -> str:
-    return f"{facts.package} {describe_versions('')}"
+def _no_limits(facts: Facts) -> tuple[str, str]:
+    """How ranges read that together cover every version, or every GPU."""
+    return f"{facts.package} {describe_versions('')}", describe_sms("0+")
 
 
 def _outside_rules(path_id: str, fits: Sequence[_Fit], facts: Facts, library: Library) -> Verdict:
