@@ -59,15 +59,19 @@ def torches_with_code(snapshot: Snapshot) -> list[str]:
     return [version for version in versions if not _lacks_code(version, platform, snapshot.sm)] or versions
 
 
-@lru_cache(maxsize=4096)
 def _lacks_code(version: str, platform: str, sm: int | None) -> bool:
     number, _, variant = version.partition("+")
     series = wheels.releases().get(number)
     targets = series and series.builds.get(platform, {}).get(variant)
     if not targets or sm is None:
         return False
-    build = wheels.Wheel(variant, targets).build
-    return cuda.code_runs(build.cubins or (), build.ptx or (), sm, cuda=build.cuda) == "no"
+    return _code_runs(wheels.Wheel(variant, targets), sm) == "no"
+
+
+@lru_cache(maxsize=4096)
+def _code_runs(wheel: wheels.Wheel, sm: int) -> str:
+    build = wheel.build
+    return cuda.code_runs(build.cubins or (), build.ptx or (), sm, cuda=build.cuda)
 
 
 def _suits_python(snapshot: Snapshot, entry: Release) -> bool:
@@ -133,9 +137,9 @@ def pinned_torch(snapshot: Snapshot, pin: str) -> str:
     major = release(wheels.cuda_of_variant(series.default) or "")[:1]
     variants = series.builds.get(wheels.platform_of(snapshot), {})
     for variant in sorted(variants, key=lambda name: name != series.default):
-        build = wheels.Wheel(variant, variants[variant]).build
-        runs = cuda.code_runs(build.cubins or (), (), snapshot.sm, cuda=build.cuda) == "yes"
-        if runs and release(build.cuda or "")[:1] == major and variant not in series.unadvertised:
+        runs = _code_runs(wheels.Wheel(variant, variants[variant]), snapshot.sm) == "yes"
+        same_major = release(wheels.cuda_of_variant(variant) or "")[:1] == major
+        if runs and same_major and variant not in series.unadvertised:
             return f"{known}+{variant}"
     return default
 

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, cached_property
 
 from gpucheck.diagnose.errors.signatures import spelled_out
 
@@ -40,8 +40,12 @@ class Text:
     def __init__(self, cleaned: str) -> None:
         self._cleaned = cleaned
         self.lowered: str = _QUOTE.sub("", cleaned).encode(errors="replace").lower().decode()
-        self.first_traceback = self.lowered.find("traceback (most recent call last)")  # -1 if none
         self._squeezed = self.lowered.replace(" ", "").replace("\n", "")
+
+    @cached_property
+    def first_traceback(self) -> int:
+        """Its offset, or -1."""
+        return self.lowered.find("traceback (most recent call last)")
 
     def has(self, phrases: Iterable[str]) -> bool:
         return any(pattern.search(self.lowered) for pattern in self._patterns(phrases))
