@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import py_compile
 import shlex
 import shutil
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,6 +62,15 @@ def _cut_short(file: str, shell: Shell) -> Path:
     text = (site / file).read_bytes()
     (site / file).unlink()
     (site / file).write_bytes(text[: len(text) // 100])
+    return python
+
+
+def _bytecode_cut_short(file: str, shell: Shell) -> Path:
+    python, site = linked_copy(shell.folder / "venv")
+    cached = Path(cache_from_source(str(site / file)))
+    cached.unlink(missing_ok=True)
+    py_compile.compile(str(site / file), doraise=True)
+    os.truncate(cached, 4096)
     return python
 
 
@@ -122,6 +134,9 @@ def everyday_faults(stubs: Path, *, drops_volta: bool) -> dict[str, Everyday]:
         "damaged-cache": Everyday(_damaged_cache, "triton_kernel", "setting-triton-cache-dir"),
         "cut-lowering": Everyday(
             partial(_cut_short, "torch/_inductor/lowering.py"), "compiled", "torch-changed", False
+        ),
+        "cut-bytecode": Everyday(
+            partial(_bytecode_cut_short, "torch/_inductor/lowering.py"), "compiled", "torch-damaged-bytecode"
         ),
         "cut-sympy": Everyday(
             partial(_cut_short, "sympy/core/numbers.py"), "training", "sympy-changed", False

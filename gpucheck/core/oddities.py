@@ -21,12 +21,14 @@ How = Literal[
     "missing",  # `name` is a file of `package`, under the folder `place`
     "changed",
     "forbidden",  # it may not be read or, being a program, run
+    "damaged-bytecode",  # it is the cached form of a module, and is cut short
     "stray",  # it lies among the files of `package`, and no installer put it there
     "hidden",  # the module `name` is imported from `place`, and not from where it was installed
     "hidden-here",  # the same, for scripts in the working folder
     "unfinished",  # the search for these ran out of time
 ]
 
+MOST_FILES = 20  # of one package, to report or to hash
 OF_FILES: tuple[How, ...] = ("missing", "changed", "forbidden", "stray")
 
 

@@ -15,6 +15,7 @@ from gpucheck.diagnose import (
     misplaced_files,
     pins,
     records,
+    silent_settings,
     stack,
 )
 from gpucheck.diagnose.isolation import attempt, run_checks
@@ -34,6 +35,7 @@ CHECKS: list[Callable[[Snapshot], Iterable[Finding]]] = [
     build_targets.findings,
     pins.findings,
     conflicts.findings,
+    silent_settings.findings,
 ]
 _WORST_FIRST: tuple[Severity, ...] = ("error", "warning", "note")
 

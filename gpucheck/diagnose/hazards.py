@@ -61,6 +61,9 @@ def _others(snapshot: Snapshot, oddities: Sequence[Oddity]) -> Iterator[Finding]
             places = first_lines([each.place for each in alike], _MOST_DETAILS)
             fixes = fixes_for(snapshot, alike[0], alike)
             yield replace(_warning(snapshot, alike[0], *places), id=id, fixes=fixes)
+    for each in {each.package: each for each in those("damaged-bytecode")}.values():
+        detail = f"Importing the module of {each.name} fails."
+        yield replace(_warning(snapshot, each, detail), fixes=fixes_for(snapshot, each, oddities))
     for each in those("hidden-here"):
         yield _warning(
             snapshot, each, f"Python finds {each.place} before the {each.package} that is installed."

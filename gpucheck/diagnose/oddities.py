@@ -24,6 +24,7 @@ _WORDS: dict[How, str] = {
     "unmet": "{name} requires {package}{versions}, and {found}",
     "missing": "{name} of {package} is missing",
     "changed": "{name} is not the file that {package} installed",
+    "damaged-bytecode": "Python's cached bytecode of {package} is damaged",
     "forbidden": "{name} of {package} has lost its permissions",
     "uninvited": "{package} {version} is imported unasked and fails",
     "set-at-start": "{name} is set by something that runs as this Python starts",

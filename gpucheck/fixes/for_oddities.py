@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from gpucheck.core.actions import Shell, Uninstall, Unset
-from gpucheck.core.oddities import How, Oddity
+from gpucheck.core.oddities import MOST_FILES, How, Oddity
 from gpucheck.core.results import Fix
 from gpucheck.core.snapshot import Package, Snapshot
 from gpucheck.core.text import listed
@@ -48,6 +48,17 @@ def _stray(snapshot: Snapshot, alike: Sequence[Oddity]) -> Iterator[Fix]:
 
 def _forbidden(snapshot: Snapshot, alike: Sequence[Oddity]) -> Iterator[Fix]:
     yield _on_package_files(snapshot, "Give them back.", "chmod a+rx {0}", alike)
+
+
+def _damaged_bytecode(snapshot: Snapshot, alike: Sequence[Oddity]) -> Iterator[Fix]:
+    files = alike[0].name + " and the others like it" * (len(alike) > 1)
+    text = f"Delete {files}, which Python will compile again. If the disk is full, make room first."
+    cached = [each for each in alike if re.fullmatch(r"(.+/)?__pycache__/[^/]+\.pyc", each.name)]
+    if len(cached) < MOST_FILES:
+        yield _on_package_files(snapshot, text, "rm {0}", cached)
+    else:  # the audit lists no more
+        tops = dict.fromkeys(replace(each, name=each.name.partition("/")[0]) for each in cached)
+        yield _on_package_files(snapshot, text, "find {0} -path '*/__pycache__/*.pyc' -delete", [*tops])
 
 
 def _config(snapshot: Snapshot, alike: Sequence[Oddity]) -> Iterator[Fix]:
@@ -144,6 +155,7 @@ _ADVICE: dict[How, str] = {
 _REMEDIES: dict[How, _Remedy] = {
     "stray": _stray,
     "forbidden": _forbidden,
+    "damaged-bytecode": _damaged_bytecode,
     "config": _config,
     "damaged-cache": _damaged_cache,
     "stale-lock": _stale_lock,

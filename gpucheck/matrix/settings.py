@@ -13,6 +13,12 @@ class ListVariable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     programs: tuple[str, ...] = ()  # or of folders that hold these
 
 
+class SilentVariable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    value: str
+    least_sm: int
+    effect: str
+
+
 class SettingsTable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     suspects: tuple[str, ...]
     kept: tuple[str, ...]
@@ -24,6 +30,7 @@ class SettingsTable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     trial_mib: int
     suspect_caches: dict[str, tuple[str, str]]
     lists: dict[str, ListVariable]
+    silent: dict[str, SilentVariable]
 
     def lists_libraries(self, variable: str) -> bool:
         return variable in self.lists and self.lists[variable].of_libraries

@@ -1,8 +1,10 @@
 """Findings from simulated runs."""
 
 import pytest
+from msgspec.structs import replace
 
 from gpucheck.core.results import SmokeResult
+from gpucheck.diagnose.checks import diagnose
 from gpucheck.diagnose.runs import CHECKS
 from gpucheck.diagnose.subjects import Tested as Subject
 from gpucheck.explainer.ranking import explain_text
@@ -102,3 +104,15 @@ def test_a_test_that_could_not_run_is_a_note(machine, test, outcome, detail, obs
 
 def test_a_later_releases_test_is_ignored(machine):
     assert findings(machine("h100"), [SmokeResult(test="fp2", title="fp2", device=0, outcome="failed")]) == []
+
+
+@pytest.mark.parametrize(
+    ("gpu", "value", "is_noted"), [("h100", "1", True), ("h100", "0", False), ("t4", "1", False)]
+)
+def test_a_variable_that_rounds_float32_is_noted_where_it_acts(machine, gpu, value, is_noted):
+    plain = machine(gpu)
+    snapshot = replace(plain, host=replace(plain.host, variables={"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": value}))
+    added = [
+        (each.severity, each.fixes[0].command) for each in diagnose(snapshot) if each not in diagnose(plain)
+    ]
+    assert added == [("note", "unset TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")] * is_noted

@@ -8,19 +8,18 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from gpucheck.core.oddities import How, Oddity
+from gpucheck.core.oddities import MOST_FILES, How, Oddity
 from gpucheck.matrix.oddities import oddities_table
 from gpucheck.probe.audit.distributions import MODULE_ENDINGS, Distributions, is_idle
 from gpucheck.probe.packages import Row
 
-_MOST_FILES = 20  # of one package, to report or to hash
 _INSTALLING_SECONDS = 60  # an installer may write a file this long after its RECORD
 _READ_BY_ALL = 0o004
 
 
 def odd_files(installed: Distributions, name: str) -> Iterator[Oddity]:
     if installed.record(name) and installed.is_a_wheel(name):
-        for how, file in dict.fromkeys(islice(_differences(installed, name), _MOST_FILES)):
+        for how, file in dict.fromkeys(islice(_differences(installed, name), MOST_FILES)):
             yield installed.oddity(how, name, file, str(installed.metadata[name].parent))
 
 
@@ -50,7 +49,7 @@ def _differences(installed: Distributions, name: str) -> Iterator[tuple[How, str
         elif found.st_mtime > installed_at and row.digest.startswith("sha256=") and _is_code(file):
             newer.append(row)
     # Where many are newer, the whole folder was copied.
-    for row in newer if len(newer) <= _MOST_FILES else ():
+    for row in newer if len(newer) <= MOST_FILES else ():
         if row.digest.removeprefix("sha256=") not in _digests(Path(site, row.file)):
             yield "changed", row.file
     for file in _strays(installed, name, site):
