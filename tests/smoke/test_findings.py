@@ -109,10 +109,11 @@ def test_a_later_releases_test_is_ignored(machine):
 @pytest.mark.parametrize(
     ("gpu", "value", "is_noted"), [("h100", "1", True), ("h100", "0", False), ("t4", "1", False)]
 )
-def test_a_variable_that_rounds_float32_is_noted_where_it_acts(machine, gpu, value, is_noted):
+@pytest.mark.parametrize("name", ["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE"])
+def test_a_variable_that_rounds_float32_is_noted_where_it_acts(machine, name, gpu, value, is_noted):
     plain = machine(gpu)
-    snapshot = replace(plain, host=replace(plain.host, variables={"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": value}))
+    snapshot = replace(plain, host=replace(plain.host, variables={name: value}))
     added = [
         (each.severity, each.fixes[0].command) for each in diagnose(snapshot) if each not in diagnose(plain)
     ]
-    assert added == [("note", "unset TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")] * is_noted
+    assert added == [("note", f"unset {name}")] * is_noted
