@@ -70,9 +70,7 @@ _SIGNS: dict[How, Callable[[Oddity, SmokeResult], _Signs]] = {
     **dict.fromkeys(OF_FILES, _of_a_file),
     "unmet": _of_a_requirement,
     "limit": _of_a_limit,
-    "damaged-bytecode": lambda oddity, run: {
-        Closeness.NAMED: bool(re.search(oddities_table().bytecode.signs, run.detail))
-    },
+    "damaged-bytecode": lambda oddity, run: {Closeness.FILE_NAMED: _has(run.detail, oddity.name)},
     "uninvited": lambda oddity, run: {Closeness.THROUGH_ITS_PACKAGE: True},
     "config": lambda oddity, run: {Closeness.UNTESTABLE: True},
     "set-at-start": lambda oddity, run: {

@@ -11,9 +11,10 @@ from gpucheck.matrix.settings import settings_table
 
 def findings(snapshot: Snapshot) -> Iterator[Finding]:
     """They are notes, since images and users set them on purpose."""
-    for name, about in settings_table().silent.items():
-        is_felt = snapshot.sm and snapshot.sm >= about.least_sm and snapshot.version_of("torch")
-        if is_felt and snapshot.host.variables.get(name) == about.value:
+    variables = snapshot.host.variables.items()
+    for name, about in settings_table().silent.items() if snapshot.torch.accelerator == "cuda" else ():
+        is_felt = (snapshot.sm or 0) >= about.least_sm and variables.isdisjoint(about.unless.items())
+        if is_felt and (name, about.value) in variables:
             yield Finding(
                 id=f"{name}-set".lower().replace("_", "-"),
                 kind="bad-setting",

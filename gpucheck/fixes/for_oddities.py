@@ -53,12 +53,12 @@ def _forbidden(snapshot: Snapshot, alike: Sequence[Oddity]) -> Iterator[Fix]:
 def _damaged_bytecode(snapshot: Snapshot, alike: Sequence[Oddity]) -> Iterator[Fix]:
     files = alike[0].name + " and the others like it" * (len(alike) > 1)
     text = f"Delete {files}, which Python will compile again. If the disk is full, make room first."
-    cached = [each for each in alike if re.fullmatch(r"(.+/)?__pycache__/[^/]+\.pyc", each.name)]
+    cached = [each for each in alike if re.fullmatch(r".+\.cpython-[^/]+\.pyc", each.name)]
     if len(cached) < MOST_FILES:
         yield _on_package_files(snapshot, text, "rm {0}", cached)
     else:  # the audit lists no more
         tops = dict.fromkeys(replace(each, name=each.name.partition("/")[0]) for each in cached)
-        yield _on_package_files(snapshot, text, "find {0} -path '*/__pycache__/*.pyc' -delete", [*tops])
+        yield _on_package_files(snapshot, text, "find -H {0} -name '*.cpython-*.pyc' -delete", [*tops])
 
 
 def _config(snapshot: Snapshot, alike: Sequence[Oddity]) -> Iterator[Fix]:

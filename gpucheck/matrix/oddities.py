@@ -22,11 +22,6 @@ class Folder(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     locks: tuple[str, ...] = ()
 
 
-class Bytecode(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    newest_python: str
-    signs: str
-
-
 class OdditiesTable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tests: tuple[str, ...]
     patience: float
@@ -41,7 +36,7 @@ class OdditiesTable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     unstated_needs: dict[str, tuple[str, ...]]
     companions: dict[str, tuple[str, ...]]
     configs: dict[str, str]
-    bytecode: Bytecode
+    newest_bytecode: str
     limits: dict[str, Limit]
     folders: dict[str, Folder]
 

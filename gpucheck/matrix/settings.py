@@ -17,6 +17,7 @@ class SilentVariable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     value: str
     least_sm: int
     effect: str
+    unless: dict[str, str] = {}  # settings that overrule it
 
 
 class SettingsTable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

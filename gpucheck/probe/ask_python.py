@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from importlib.util import find_spec
+from importlib.util import MAGIC_NUMBER, cache_from_source, find_spec
 
 from gpucheck.probe.asking import ask
 from gpucheck.process.launcher import Channel
@@ -17,6 +17,11 @@ def _describe() -> dict[str, object]:
         "variables": dict(os.environ),
         "prefix": sys.prefix,
         "search_path": sys.path,
+        "bytecode": {
+            "magic": MAGIC_NUMBER.hex(),
+            "ending": cache_from_source("module.py").rpartition("module")[2],
+            "prefix": sys.pycache_prefix,
+        },
     }
 
 

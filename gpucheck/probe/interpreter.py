@@ -10,6 +10,12 @@ from gpucheck.core.errors import InputError
 from gpucheck.probe.replies import Replies, probe_timeout
 
 
+class BytecodeCache(Struct, frozen=True, kw_only=True):
+    magic: str  # in hexadecimal
+    ending: str  # as in .cpython-312.opt-1.pyc
+    prefix: Path | None  # the tree that stands in for the __pycache__ folders
+
+
 class Interpreter(Struct, frozen=True, kw_only=True):
     version: str
     # Not always what we started it as and with: pyenv's shims and clusters' wrapper scripts stand between.
@@ -17,6 +23,7 @@ class Interpreter(Struct, frozen=True, kw_only=True):
     variables: dict[str, str]
     prefix: Path
     search_path: tuple[str, ...]
+    bytecode: BytecodeCache | None = None
     torch: Path | None = None  # what `import torch` would run, wherever an editable install keeps it
     triton: Path | None = None
 

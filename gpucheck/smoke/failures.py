@@ -64,7 +64,14 @@ def describe(error: BaseException) -> str:
         lines += [
             f'  File "{each.filename}", line {each.lineno}, in {each.name}' for each in theirs[-_FRAMES:]
         ]
-    return "\n".join(lines)
+    return "\n".join([*lines, *_unreadable_bytecode(error)])
+
+
+def _unreadable_bytecode(error: BaseException) -> list[str]:
+    """Python's error for a damaged .pyc file doesn't name it."""
+    frames = (frame for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__))
+    reading = (each for each in frames if each.f_code.co_name == "_compile_bytecode")
+    return [f"  while reading {each.f_locals.get('bytecode_path')}" for each in reading]
 
 
 def _is_misfit(error: BaseException) -> bool:

@@ -77,3 +77,41 @@ def test_whole_modules_pass_and_nearly_all_cuts_are_seen():
 def test_a_saved_report_cannot_have_other_files_deleted(machine, name):
     oddity = Oddity(how="damaged-bytecode", package="torch", place="/venv/site-packages", name=name)
     assert not any(each.command for each in fixes_for(machine("h100"), oddity))
+
+
+@pytest.mark.parametrize("variable", ["PYTHONPYCACHEPREFIX", "PYTHONOPTIMIZE"])
+def test_only_the_cache_that_python_uses_counts(gpucheck, bench, cached, tmp_path, monkeypatch, variable):
+    os.truncate(cached[0], 60)
+    monkeypatch.setenv(variable, "1" if variable == "PYTHONOPTIMIZE" else str(tmp_path / "elsewhere"))
+    assert gpucheck("doctor")["readiness"] == "ready"
+    code = "import os, py_compile, algebra.part1 as it; os.truncate(py_compile.compile(it.__file__), 60)"
+    subprocess.run([bench.environment.python, "-c", code], check=True)
+    assert not imports(bench, "algebra.part1")
+    subprocess.run(first_fix(gpucheck("doctor"))[0], shell=True, check=True)
+    assert imports(bench, "algebra.part1")
+
+
+def test_the_fix_reaches_every_folder_of_the_package_through_links(gpucheck, bench, cached, tmp_path):
+    site = bench.environment.site
+    (site / "generator").mkdir()
+    (site / "generator/main.py").write_text("NAME = 'a long enough text'")
+    record = site / "algebra-2.1.dist-info/RECORD"
+    record.write_text(record.read_text() + "generator/main.py,,\n")
+    os.utime(record, (1e9, 1e9))
+    for file in (*cached, py_compile.compile(site / "generator/main.py")):
+        os.truncate(file, 60)
+    (site / "algebra").symlink_to((site / "algebra").rename(tmp_path / "moved"))
+    subprocess.run(first_fix(gpucheck("doctor"))[0], shell=True, check=True)
+    assert imports(bench, "algebra.part0, generator.main")
+
+
+def test_another_packages_bytecode_is_not_blamed(gpucheck, bench, cached):
+    bench.install({"everyday.training_loop": "import mine"})
+    site = bench.environment.site
+    require(next(site.glob("torch-*")), "algebra")
+    (site / "mine.py").write_text("NAME = 'a long enough text'")
+    for file in (cached[0], py_compile.compile(site / "mine.py")):
+        os.truncate(file, 60)
+    found = {each["id"]: each for each in problems(gpucheck("doctor"))}
+    assert "breaks" not in found["algebra-damaged-bytecode"]["title"]
+    assert "__pycache__" in found["training-loop-fails"]["fixes"][0]["text"]

@@ -117,3 +117,8 @@ def test_a_variable_that_rounds_float32_is_noted_where_it_acts(machine, name, gp
         (each.severity, each.fixes[0].command) for each in diagnose(snapshot) if each not in diagnose(plain)
     ]
     assert added == [("note", f"unset {name}")] * is_noted
+
+
+def test_a_variable_that_is_overruled_is_not_noted(machine):
+    plain, variables = machine("h100"), {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1", "NVIDIA_TF32_OVERRIDE": "0"}
+    assert diagnose(replace(plain, host=replace(plain.host, variables=variables))) == diagnose(plain)

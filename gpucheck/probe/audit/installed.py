@@ -6,12 +6,12 @@ import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpucheck.core.oddities import MOST_FILES, Oddity
+from gpucheck.core.oddities import Oddity
 from gpucheck.core.snapshot import Snapshot
 from gpucheck.probe.audit.bytecode import damaged_bytecode
 from gpucheck.probe.audit.distributions import Distributions
@@ -28,7 +28,7 @@ class Installed:
     def __init__(self, snapshot: Snapshot, interpreter: Interpreter, libraries: Mapping[str, str]) -> None:
         """`libraries` has the import name of each GPU library."""
         self._snapshot, self._search_path, self._libraries = snapshot, interpreter.search_path, libraries
-        self._all, self._version = Distributions(interpreter, libraries), interpreter.version
+        self._all, self._interpreter = Distributions(interpreter, libraries), interpreter
 
     def oddities(self) -> Iterator[Oddity]:
         """The quickest to find come first."""
@@ -40,7 +40,7 @@ class Installed:
         for name in self._all.users:
             yield from odd_files(self._all, name)
         for name in self._all.users:
-            yield from islice(damaged_bytecode(self._all, name, self._version), MOST_FILES)
+            yield from damaged_bytecode(self._all, name, self._interpreter)
 
     def uninvited(self, error: str) -> Iterator[Oddity]:
         """The packages in an error that no GPU library requires, and what is odd in those."""
