@@ -1,10 +1,10 @@
 """Notebooks in real Jupyter kernels: this environment's IPython, and Colab's 7.34. The GPU is simulated."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -20,7 +20,6 @@ from tests.support.programs import TINYGEMM, Workplace
 # Colab's kernel, and older releases of what we or Typer depend on, which installing must leave alone.
 COLAB_LIKE = ["ipython==7.34.0", "ipykernel==6.17.1", "pip", "rich==13.9.4", "packaging==24.2"]
 COLAB_LIKE += ["typer==0.20.0", "click==8.3.0", "huggingface_hub==0.36.0"]
-INSTALL = r"(%pip install|!uv pip install --python \S+)"  # as the environment was made
 ON_COLAB = {"COLAB_RELEASE_TAG": "simulated"}
 PRETEND_TO_INSTALL = """
 import os
@@ -34,6 +33,13 @@ print(before, gpucheck.can("bitsandbytes.nf4").needs)
 def pip(python, *arguments):
     command = [sys.executable, "-m", "pip", "--python", python, *arguments]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def install_line(python):
+    """How a cell installs into that environment, which depends on what made it."""
+    config = Path(python).parents[1] / "pyvenv.cfg"
+    by_uv = config.exists() and "\nuv = " in config.read_text()
+    return f"!uv pip install --python {python}" if by_uv else "%pip install"
 
 
 def execute(notebook, python, variables, folder, *, allow_errors=False):
@@ -129,7 +135,7 @@ def test_one_card_for_each_check_and_a_cause_under_each_gpu_error(python, tmp_pa
     assert printed(advice).count("gpucheck: ") == 1
     assert "sm_80" in printed(advice)
     assert "flash-attn cannot run on Tesla T4" in printed(outputs["import"])
-    assert re.match(rf"{INSTALL} bitsandbytes", printed(outputs["fix"]))
+    assert printed(outputs["fix"]).startswith(f"{install_line(python)} bitsandbytes")
     assert printed(outputs["pip"]) == "('bitsandbytes',) ()\n"
     for name in ("plain bug", "unloaded"):
         assert [output.output_type for output in outputs[name]] == ["error"]
@@ -138,7 +144,7 @@ def test_one_card_for_each_check_and_a_cause_under_each_gpu_error(python, tmp_pa
 def test_the_import_warnings_fix_can_be_run_in_a_cell(tmp_path):
     variables = Workplace(tmp_path, "rtx-5090").variables
     [outputs] = execute(notebook_of("%load_ext gpucheck\nimport torch"), sys.executable, variables, tmp_path)
-    assert re.search(rf" {INSTALL} torch==", printed(outputs))
+    assert f" {install_line(sys.executable)} torch==" in printed(outputs)
 
 
 def test_an_unmet_requirement_stops_run_all_and_names_the_menu(python, tmp_path):
